@@ -1,0 +1,1 @@
+"""GPU health hooks, a scheduler daemon and a simulator for Slurm."""

@@ -1,0 +1,1 @@
+"""Views, doctor and setup."""

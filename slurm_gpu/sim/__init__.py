@@ -1,0 +1,1 @@
+"""Trace readers, the simulation models and the report."""
