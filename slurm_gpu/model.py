@@ -79,7 +79,7 @@ class Job(NamedTuple):
     name: str = ""
     priority: int = 0
     reason: str = ""  # Slurm's: why it waits, or how it ended
-    count: int = 1  # more for the pending tasks of an array that share one record
+    tasks: int = 1  # more for the pending tasks of an array that share one record
 
 
 class Node(NamedTuple):
