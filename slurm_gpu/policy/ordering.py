@@ -1,0 +1,86 @@
+"""What an ordering policy is, and the ones that go by arrival and attained service."""
+
+from bisect import bisect_right
+from typing import Any, ClassVar
+
+from slurm_gpu.config.scheduler import SchedulerSettings
+from slurm_gpu.model import Job
+from slurm_gpu.policy.ledger import Ledger
+
+
+class Ordering:
+    """Ranks jobs, lowest first. Jobs with one request that have never run must rank alike."""
+
+    needs_durations: ClassVar[bool] = False  # true durations, which only a simulation has
+    preempts: ClassVar[bool] = False
+    promotes: ClassVar[bool] = False  # whether a long wait sends a job to the front
+
+    def __init__(self, settings: SchedulerSettings, ledger: Ledger) -> None:
+        self.settings = settings
+        self.ledger = ledger
+
+    def rank(self, job: Job, now: float) -> float:
+        raise NotImplementedError
+
+    def outranks(self, waiting_rank: float, running_rank: float) -> bool:
+        """Whether the gap between two ranks is worth an eviction."""
+        return waiting_rank < running_rank
+
+    def explain(self, job: Job, now: float) -> str:
+        """One sentence on why the job ranks as it does."""
+        return f"Its rank is {self.rank(job, now):,.0f}; the lowest goes first."
+
+    def learn(self, job: Job, now: float) -> None:
+        """Told once of each job that has ended, after the ledger has charged it."""
+
+    def dump(self) -> Any:
+        """What it has learned, as plain data for the state file."""
+        return None
+
+    def restore(self, data: Any) -> None:
+        """Take back what `dump` gave."""
+
+
+class Fifo(Ordering):
+    def rank(self, job: Job, now: float) -> float:
+        return 0.0
+
+    def explain(self, job: Job, now: float) -> str:
+        return "Jobs go in order of arrival."
+
+
+class Las(Ordering):
+    """Least attained service: the job's own GPU-seconds plus its owner's."""
+
+    preempts = True
+    promotes = True
+
+    def service(self, job: Job, now: float) -> float:
+        return self.ledger.job_service(job, now) + self.ledger.owner_service(job.request, now)
+
+    def rank(self, job: Job, now: float) -> float:
+        return self.service(job, now)
+
+    def explain(self, job: Job, now: float) -> str:
+        return f"{self._describe_service(job, now)}; the least goes first."
+
+    def _describe_service(self, job: Job, now: float) -> str:
+        text = f"It has had {self.ledger.job_service(job, now):,.0f} GPU-seconds"
+        if owner := self.ledger.owner_of(job.request):
+            text += f" and its owner ({owner}) {self.ledger.owner_service(job.request, now):,.0f}, after decay"
+        return text
+
+
+class Tiresias(Las):
+    """Service cut into a few queues, so that jobs do not keep swapping places."""
+
+    def __init__(self, settings: SchedulerSettings, ledger: Ledger) -> None:
+        super().__init__(settings, ledger)
+        self.thresholds = sorted(settings.queue_thresholds)
+
+    def rank(self, job: Job, now: float) -> float:
+        return bisect_right(self.thresholds, self.service(job, now))
+
+    def explain(self, job: Job, now: float) -> str:
+        queue = f"queue {self.rank(job, now) + 1:.0f} of {len(self.thresholds) + 1}"
+        return f"{self._describe_service(job, now)}, which puts it in {queue}; within a queue jobs go by arrival."
