@@ -1,5 +1,6 @@
 """The `[scheduler]` section."""
 
+import math
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Annotated, NamedTuple
@@ -40,6 +41,11 @@ class SchedulerSettings(NamedTuple):
     promote_after_seconds: Annotated[
         float, About("Eligible waiting after which an owner's longest-waiting job goes to the front; inf for never.", 1)
     ] = 2 * 86400.0
+    promote_ratio: Annotated[
+        float,
+        About("tiresias returns a job to its first queue once it has waited this many times as long as it has run.", 0),
+    ] = math.inf
+    admission: Annotated[str, About("The admission policy: load, all, or one that another package adds.")] = "load"
     admission_factor: Annotated[
         float, About("Raise only the earliest jobs, up to this multiple of a pool's GPUs (1.2, say). 0 admits all.", 0)
     ] = 0.0

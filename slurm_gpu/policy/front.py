@@ -40,7 +40,7 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
         if job.id in promoted:
             return Standing(-job.request.tier, False, 0.0, False, job.eligible)
         floods = bool(flooding) and ledger.owner_of(job.request) in flooding
-        return Standing(-job.request.tier, True, rank, floods, ledger.arrival(job))
+        return Standing(-job.request.tier, True, rank, floods, ordering.turn(job))
 
     ranks = [ordering.rank(line[0], now) for line in lines]
     heap = [(standing(line[0], ranks[index]), index, 0) for index, line in enumerate(lines)]

@@ -70,7 +70,8 @@ class Record:
         if self.open_start is None:
             return self.closed_service
         charge = self.runs[self.open_start]
-        return self.closed_service + max(0.0, now - charge.begin) * charge.rate
+        ran = now - charge.begin
+        return self.closed_service + ran * charge.rate if ran > 0 else self.closed_service
 
 
 class Ledger:
@@ -96,6 +97,12 @@ class Ledger:
         """The job's own weighted GPU-seconds over all its runs, undecayed."""
         record = self.records.get(job.id)
         return record.service(now) if record else 0.0
+
+    def service(self, job: Job, now: float) -> float:
+        """The job's own and its owner's together."""
+        record = self.records.get(job.id)
+        own = record.service(now) if record else 0.0
+        return own + self.owner_service(job.request, now) if self.owners else own
 
     def job_seconds(self, job: Job, now: float) -> float:
         record = self.records.get(job.id)

@@ -1,6 +1,6 @@
 """What an ordering policy is, and the ones that go by arrival and attained service."""
 
-from bisect import bisect_right
+import math
 from typing import Any, ClassVar
 
 from slurm_gpu.config.scheduler import SchedulerSettings
@@ -12,8 +12,10 @@ class Ordering:
     """Ranks jobs, lowest first. Jobs with one request that have never run must rank alike."""
 
     needs_durations: ClassVar[bool] = False  # true durations, which only a simulation has
+    takes_durations: ClassVar[bool] = False  # the papers' models give it true durations, though it can do without
     preempts: ClassVar[bool] = False
     promotes: ClassVar[bool] = False  # whether a long wait sends a job to the front
+    steady = False  # a job's rank cannot change while it waits, which lets a simulation keep the queue sorted
 
     def __init__(self, settings: SchedulerSettings, ledger: Ledger) -> None:
         self.settings = settings
@@ -22,6 +24,14 @@ class Ordering:
     def rank(self, job: Job, now: float) -> float:
         raise NotImplementedError
 
+    def turn(self, job: Job) -> float:
+        """Settles a tie in rank, lowest first."""
+        return self.ledger.arrival(job)
+
+    def seconds_to_demotion(self, job: Job, now: float) -> float:
+        """How long a running job keeps its rank at least, so that an event-driven simulation knows when to look."""
+        return math.inf
+
     def outranks(self, waiting_rank: float, running_rank: float) -> bool:
         """Whether the gap between two ranks is worth an eviction."""
         return waiting_rank < running_rank
@@ -29,6 +39,9 @@ class Ordering:
     def explain(self, job: Job, now: float) -> str:
         """One sentence on why the job ranks as it does."""
         return f"Its rank is {self.rank(job, now):,.0f}; the lowest goes first."
+
+    def watch(self, job: Job, now: float) -> None:
+        """Told of a job that has run and not ended: at each change, and perhaps at every round."""
 
     def learn(self, job: Job, now: float) -> None:
         """Told once of each job that has ended, after the ledger has charged it."""
@@ -42,11 +55,20 @@ class Ordering:
 
 
 class Fifo(Ordering):
+    steady = True
+
     def rank(self, job: Job, now: float) -> float:
         return 0.0
 
     def explain(self, job: Job, now: float) -> str:
         return "Jobs go in order of arrival."
+
+
+class FairShare(Ordering):
+    """Stock Slurm, which the simulator runs with no daemon: the user's decayed GPU-seconds, least first."""
+
+    def rank(self, job: Job, now: float) -> float:
+        return self.ledger.owner_service(job.request, now)
 
 
 class Las(Ordering):
@@ -55,11 +77,15 @@ class Las(Ordering):
     preempts = True
     promotes = True
 
-    def service(self, job: Job, now: float) -> float:
-        return self.ledger.job_service(job, now) + self.ledger.owner_service(job.request, now)
+    def __init__(self, settings: SchedulerSettings, ledger: Ledger) -> None:
+        super().__init__(settings, ledger)
+        self.steady = settings.owner == "none"
 
     def rank(self, job: Job, now: float) -> float:
-        return self.service(job, now)
+        return self.ledger.service(job, now)
+
+    def seconds_to_demotion(self, job: Job, now: float) -> float:
+        return 0.0
 
     def explain(self, job: Job, now: float) -> str:
         return f"{self._describe_service(job, now)}; the least goes first."
@@ -69,18 +95,3 @@ class Las(Ordering):
         if owner := self.ledger.owner_of(job.request):
             text += f" and its owner ({owner}) {self.ledger.owner_service(job.request, now):,.0f}, after decay"
         return text
-
-
-class Tiresias(Las):
-    """Service cut into a few queues, so that jobs do not keep swapping places."""
-
-    def __init__(self, settings: SchedulerSettings, ledger: Ledger) -> None:
-        super().__init__(settings, ledger)
-        self.thresholds = sorted(settings.queue_thresholds)
-
-    def rank(self, job: Job, now: float) -> float:
-        return bisect_right(self.thresholds, self.service(job, now))
-
-    def explain(self, job: Job, now: float) -> str:
-        queue = f"queue {self.rank(job, now) + 1:.0f} of {len(self.thresholds) + 1}"
-        return f"{self._describe_service(job, now)}, which puts it in {queue}; within a queue jobs go by arrival."

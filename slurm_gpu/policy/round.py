@@ -5,12 +5,14 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from slurm_gpu.config.scheduler import SchedulerSettings
-from slurm_gpu.model import Job, Plan, Snapshot, Write
+from slurm_gpu.model import Job, Plan, Snapshot, State, Write
+from slurm_gpu.policy.admission import admitted_lines
 from slurm_gpu.policy.front import choose_front
 from slurm_gpu.policy.ladder import assign_rungs, leading_ladder
 from slurm_gpu.policy.ledger import Ledger
 from slurm_gpu.policy.ordering import Ordering
 from slurm_gpu.policy.preemption import choose_evictions
+from slurm_gpu.policy.registry import find_admission
 
 
 class Scheduler:
@@ -20,11 +22,14 @@ class Scheduler:
         self.settings = settings
         self.ledger = Ledger(settings)
         self.ordering = ordering(settings, self.ledger)
+        self.admission = find_admission(settings.admission)(settings)
 
     def observe(self, job: Job, now: float) -> None:
         """Charge a job that has run. Call it at each change, or as often as you like."""
         if self.ledger.observe(job, now):
             self.ordering.learn(job, now)
+        elif job.state is not State.ENDED:
+            self.ordering.watch(job, now)
 
     def plan(
         self,
@@ -41,7 +46,8 @@ class Scheduler:
         those jobs, like this round's, stand on the top rung, above every pool. Jobs in `passed_over` evict nobody.
         """
         handovers = handovers or {}
-        front = choose_front(snapshot.waiting, self.ordering, snapshot.time, self.settings.front_jobs)
+        admitted = admitted_lines(snapshot, self.admission, self.ledger)
+        front = choose_front(admitted, self.ordering, snapshot.time, self.settings.front_jobs)
         evictions = []
         if self.settings.preempt and ladder:
             busy = {node for nodes in handovers.values() for node in nodes}
