@@ -23,7 +23,7 @@ class Commands(click.Group):
     """A group that imports a subcommand's module only when it is needed."""
 
     def __init__(self, *args: Any, modules: dict[str, str] | None = None, **kwargs: Any) -> None:
-        super().__init__(*args, context_settings={"help_option_names": ["-h", "--help"]}, **kwargs)
+        super().__init__(*args, context_settings={"help_option_names": ["--help", "-h"]}, **kwargs)
         self.modules = modules or {}
 
     def list_commands(self, ctx: click.Context) -> list[str]:

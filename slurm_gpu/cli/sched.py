@@ -1,5 +1,7 @@
 """`slurm-gpu-sched`."""
 
+import logging
+
 import click
 
 from slurm_gpu.cli.common import Commands
@@ -20,3 +22,4 @@ _MODULES = {
 @click.version_option(package_name="slurm-gpu")
 def main() -> None:
     """Order a Slurm GPU queue so that jobs wait less."""
+    logging.basicConfig(format="%(levelname)s %(message)s")

@@ -15,6 +15,7 @@ from slurm_gpu.errors import UserError
 from slurm_gpu.files import write_atomically
 from slurm_gpu.resources import render
 from slurm_gpu.sandbox.gpus import install_hooks
+from slurm_gpu.sandbox.processes import program
 from slurm_gpu.slurm.shell import release
 
 MARKER = ".slurm-gpu-sandbox"
@@ -94,7 +95,7 @@ def write_folder(folder: Path, shape: Shape) -> None:
     files = {
         "slurm.conf": "\n".join([*kept, *(f"{key}={value}" for key, value in replaced.items()), ""]),
         "gres.conf": render("sandbox/gres.conf.j2", **values),
-        "cgroup.conf": f"CgroupPlugin={'disabled' if release() >= (24, 5) else 'cgroup/v1'}\n",
+        "cgroup.conf": f"CgroupPlugin={'disabled' if release(program('slurmd')) >= (24, 5) else 'cgroup/v1'}\n",
         "plugstack.conf": "",
         "slurm-gpu.toml": f'[scheduler]\nstate_dir = "{folder}/scheduler"\n{shape.scheduler}\n\n{health_section}',
     }

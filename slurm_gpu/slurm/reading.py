@@ -32,6 +32,11 @@ def state_of(facts: Facts) -> State:
     return _STATES.get(facts.state, State.ENDED)
 
 
+def is_queued(facts: Facts) -> bool:
+    """Whether Slurm gives no reason for its wait but the queue itself."""
+    return facts.state == "PENDING" and _QUEUED.match(facts.reason) is not None
+
+
 def family_of(name: str) -> str:
     return name.encode().translate(None, _DIGITS).decode()
 
@@ -102,7 +107,7 @@ class _Builder:
     def _add_pending(self, facts: Facts, rows: list[Row], request: Request) -> None:
         now, site = self.reading.time, self.reading.site
         natural = site.noise + max(1, *(site.offset(name, facts.qos) for name in facts.partition.split(","))) + 1
-        queued = request.managed and facts.state == "PENDING" and _QUEUED.match(facts.reason)
+        queued = request.managed and is_queued(facts)
         kind = f"{facts.user}/{facts.account}/{facts.qos}/{facts.partition}/{request.gpus}/{facts.time_limit}"
         self.kinds.add(kind)
         if not queued and re.search("Limit|Assoc|QOS|Max|Grp|Partition", facts.reason):

@@ -25,6 +25,7 @@ def attempt(
             capture_output=True,
             env={**inherited, **_FIXED, **(env or {})},
             timeout=timeout,
+            process_group=0,  # Ctrl-C is for us to handle, between steps
         )
     except FileNotFoundError as error:
         raise SlurmError(f"{argv[0]} was not found; put Slurm's commands on PATH") from error
@@ -50,7 +51,7 @@ def new_separator() -> str:
 
 
 @functools.cache
-def release() -> tuple[int, int]:
-    """The release of Slurm's commands, such as (24, 11)."""
-    year, month, *_ = map(int, re.findall(r"\d+", run("scontrol", "--version")))
+def release(command: str = "scontrol") -> tuple[int, int]:
+    """The release of Slurm's commands, such as (24, 11). Only slurmd tells without a slurm.conf."""
+    year, month, *_ = map(int, re.findall(r"\d+", run(command, "-V")))
     return year, month
