@@ -19,7 +19,7 @@ LAUNCHERS = {
 def render_launchers(
     python: str | Path,
     config: str | Path,
-    state_dir: str | Path = HealthSettings().state_dir,
+    state_dir: str | Path = HealthSettings._field_defaults["state_dir"],
     slurm_conf: str | Path = "",
     slurm_bin: str | Path = "/usr/bin",
 ) -> dict[str, str]:

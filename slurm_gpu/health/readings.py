@@ -13,6 +13,15 @@ FORMAT = 1
 HUNG = "HUNG"
 TOO_SLOW = "TOO_SLOW"
 PROBE_FAILED = "PROBE_FAILED"
+# The errors that mean a broken GPU, whichever query gives them: what happened, and what to do.
+GPU_FAULTS = {
+    "GPU_IS_LOST": ("is lost", "reboot"),
+    "RESET_REQUIRED": ("needs a reset", "reset the GPU"),
+    "INSUFFICIENT_POWER": ("lacks external power", "check its power cables"),
+    "TIMEOUT": ("times out", "reset the GPU"),
+    "IRQ_ISSUE": ("has an interrupt problem", "reboot"),
+    "CORRUPTED_INFOROM": ("has a corrupt InfoROM", "ask the vendor to reflash it"),
+}
 
 # Counters, summed over a GPU's links where they are per link.
 ECC_CORRECTED = "ecc_corrected"
@@ -40,7 +49,7 @@ class Client(NamedTuple):
 
 
 class Gpu(NamedTuple):
-    index: int  # NVML's
+    nvml_index: int
     uuid: str = ""
     model: str = ""
     minor: int | None = None  # N of /dev/nvidiaN
@@ -95,6 +104,10 @@ class Readings(NamedTuple):
     dcgm_health: Reply | None = None
 
 
+def pci_address(domain: int, bus: int, device: int) -> str:
+    return f"{domain:04x}:{bus:02x}:{device:02x}"
+
+
 def dump_readings(readings: Readings) -> bytes:
     return records.dump(readings, FORMAT, indent=1)
 
@@ -102,8 +115,10 @@ def dump_readings(readings: Readings) -> bytes:
 def load_readings(path: str) -> Readings:
     readings = records.load(Readings, FORMAT, path)
     for position, gpu in enumerate(readings.gpus):
-        if gpu.index != position:
-            raise UserError(f"{path}: gpus[{position}].index is {gpu.index}; number the GPUs from 0, in order")
+        if gpu.nvml_index != position:
+            raise UserError(
+                f"{path}: gpus[{position}].nvml_index is {gpu.nvml_index}; number the GPUs from 0, in order"
+            )
         if unknown := gpu.counters.keys() - set(COUNTERS):
             raise UserError(f"{path}: gpus[{position}] has no counter {min(unknown)}; use {', '.join(COUNTERS)}")
     return readings

@@ -86,7 +86,7 @@ def edit_gpu(folder: Path, node: str, index: int, **values: Any) -> None:
     readings = load_readings(str(path))
     if not 0 <= index < len(readings.gpus):
         raise UserError(f"{node} has no GPU {index}")
-    gpus = tuple(gpu._replace(**values) if gpu.index == index else gpu for gpu in readings.gpus)
+    gpus = tuple(gpu._replace(**values) if gpu.nvml_index == index else gpu for gpu in readings.gpus)
     write_atomically(path, dump_readings(readings._replace(gpus=gpus)), 0o644, sync=False)
 
 

@@ -1,0 +1,104 @@
+"""When `node` drains, renames and resumes. No I/O and no clock."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from slurm_gpu.config.health import HealthSettings
+from slurm_gpu.health import memory
+from slurm_gpu.health.findings import REASON_PREFIX, Finding, Verdict, drain_reason, faults_in, for_slurm
+from slurm_gpu.health.state import HOOK_REPORT_SECONDS, State
+from slurm_gpu.slurm.node_control import NodeStatus
+
+WEEK_SECONDS = 7 * 86400.0
+_CLOCK_SKEW_SECONDS = 10.0
+_LEFT_TO_ADMIN = "; passes now, but keeps failing: resume it by hand"
+_NEEDED_TO_RESUME = {"driver", "device", "nvlink", "fabric"}
+_SLOW_TO_START = ("driver", "device", "count")
+_BUSY_ELSEWHERE = {"DOWN", "FAIL", "REBOOT_REQUESTED", "REBOOT_ISSUED", "INVALID_REG"}
+
+
+class Moment(NamedTuple):
+    time: float
+    uptime: float
+    booting: bool = False
+
+
+class Decision(NamedTuple):
+    state: State  # to keep once Slurm has taken the change
+    reason: str = ""  # drain with this
+    resume: bool = False
+
+
+def our_reason(status: NodeStatus, state: State, now: Moment) -> str:
+    """What the node's drain should say, if it is ours."""
+    if not status.is_drained:
+        return ""
+    for failure in state.hook_failures:
+        delay = status.reason_time - failure.time
+        if status.reason == f"{failure.hook.title()} error" and -_CLOCK_SKEW_SECONDS <= delay <= HOOK_REPORT_SECONDS:
+            return failure.reason
+    # Slurm appends its own remarks on a reboot. Anything else added to our words is an admin's.
+    if state.drain_reason and status.reason.partition(" : reboot")[0] == state.drain_reason:
+        return status.reason
+    lost_in_reboot = not state.drain_reason and 0 < status.reason_time < now.time - now.uptime  # a diskless node
+    return status.reason if lost_in_reboot and status.reason.startswith(REASON_PREFIX) else ""
+
+
+def before_looking(status: NodeStatus, state: State, now: Moment) -> State:
+    """An admin's resume overrules what we hold, but only what they could have seen."""
+    if status.in_service:
+        return state.released() if state.drain_reason or not (state.owed or state.hook_just_failed(now.time)) else state
+    seen = state.drain_reason or any(each.time <= status.reason_time + 1 for each in state.hook_failures)
+    return state._replace(owed=True) if state.held and not seen and not our_reason(status, state, now) else state
+
+
+def _confirmed(faults: Sequence[Finding], status: NodeStatus, state: State, now: Moment) -> list[Finding]:
+    """Those that are reason enough to drain with no job at stake."""
+    return [
+        fault
+        for fault in faults
+        if not (fault.check in _SLOW_TO_START and now.booting)
+        and not (fault.check == "driver" and not state.driver_suspect)  # an admin may be reloading it
+        and not (fault.check == "release" and not status.is_idle)  # the hooks know better whose a process is
+    ]
+
+
+def decide(
+    status: NodeStatus, state: State, findings: Sequence[Finding], now: Moment, settings: HealthSettings
+) -> Decision:
+    faults = faults_in(findings)
+    confirmed = _confirmed(faults, status, state, now)
+    ours = our_reason(status, state, now)
+    state = state._replace(driver_suspect=any(fault.check == "driver" for fault in faults))
+    if settings.report_only:
+        return Decision(state)
+    if not ours:
+        if not confirmed:
+            return Decision(state)
+        state = memory.holding(state, confirmed)._replace(healthy_since=None)
+        if status.in_service:
+            return _draining(state, drain_reason(confirmed))
+        return Decision(state if state.hook_failures or state.drain_reason else state._replace(owed=True))
+
+    needed = _NEEDED_TO_RESUME | {fault.check for fault in state.held}
+    if faults or any(found.verdict is Verdict.UNCHECKED and found.check in needed for found in findings):
+        state = memory.holding(state, confirmed)._replace(healthy_since=None)
+        is_outdated = confirmed and not any(for_slurm(str(fault))[:80] in ours for fault in faults)
+        if is_outdated and ours == status.reason:
+            ours = drain_reason(confirmed)
+    elif state.healthy_since is None:
+        state = state._replace(healthy_since=now.uptime)
+    elif ours == status.reason:
+        resumes = tuple(time for time in state.resume_times if now.time - time < WEEK_SECONDS)
+        has_waited = now.uptime - state.healthy_since >= settings.resume_after_seconds * 2 ** min(len(resumes), 20)
+        if len(resumes) >= settings.max_resumes_per_week:
+            ours += _LEFT_TO_ADMIN if resumes and _LEFT_TO_ADMIN not in ours and " : reboot" not in ours else ""
+        elif has_waited and not status.states & _BUSY_ELSEWHERE:
+            return Decision(state.released()._replace(resume_times=(*resumes, now.time)), resume=True)
+    if ours == status.reason:
+        return Decision(state._replace(drain_reason=ours.partition(" : reboot")[0], owed=False))
+    return _draining(state, ours)
+
+
+def _draining(state: State, reason: str) -> Decision:
+    return Decision(state._replace(drain_reason=reason, owed=False), reason)
