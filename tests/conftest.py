@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import os
 import shutil
 import tempfile
@@ -8,6 +9,7 @@ import pytest
 
 from slurm_gpu.sandbox.cluster import Sandbox
 from slurm_gpu.sandbox.layout import Shape
+from tests.sched import Sched
 
 
 @contextlib.contextmanager
@@ -46,3 +48,25 @@ def keep_off_the_site():
         empty.write_text("# no cluster\n")
         os.environ["SLURM_CONF"] = str(empty)
         yield
+
+
+def pytest_report_header():
+    found = "pyslurm and commands" if importlib.util.find_spec("pyslurm") else "commands (pyslurm is not installed)"
+    return f"backends: {found}"
+
+
+@pytest.fixture(params=["commands", "pyslurm"])
+def backend_name(request):
+    if request.param == "pyslurm" and importlib.util.find_spec("pyslurm") is None:
+        if os.environ.get("REQUIRE_PYSLURM") == "1":
+            pytest.fail("REQUIRE_PYSLURM=1, but pyslurm is not installed")
+        pytest.skip("pyslurm is not installed")
+    return request.param
+
+
+@pytest.fixture
+def sched(cluster, tmp_path, backend_name):
+    """`slurm-gpu-sched` with a config and state of its own, on the module's `cluster`, which is emptied afterwards."""
+    with contextlib.closing(Sched(cluster, tmp_path, backend_name)) as commands:
+        yield commands
+    cluster.cancel_all()

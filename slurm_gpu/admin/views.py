@@ -51,9 +51,12 @@ def status(settings: SchedulerSettings) -> dict[str, Any]:
         warnings.append("nothing is preempted until slurm.conf has JobFileAppend=1: a restart would wipe job output")
     if not room.ladder_for(settings, site):
         warnings.append("the priority weights leave no room to raise any job; see `slurm-gpu-sched doctor`")
-    if "gres/gpu" not in site.setting("AccountingStorageTRES"):
+    if not site.accounts_gpus:
         warnings.append("AccountingStorageTRES lacks gres/gpu, so jobs that run while the daemon is down go uncharged")
-    return view | {"pools": [asdict(pool) for pool in capacities(reading.snapshot())], "warnings": warnings}
+    return view | {
+        "pools": [asdict(pool) for pool in capacities(reading.snapshot(actions.values))],
+        "warnings": warnings,
+    }
 
 
 def queue(settings: SchedulerSettings, users: Collection[str], partitions: Collection[str]) -> list[Entry]:

@@ -92,7 +92,7 @@ def explain(job_id: str, config: str | None, as_json: bool) -> None:
         if entry["allocated_s"]:
             lines.append(
                 f"Allocated for {span(entry['allocated_s'])} ({entry['attained_gpu_seconds']:,.0f} GPU-seconds), "
-                f"of which about {span(entry['lost_to_restarts_s'])} was lost to {entry['restarts']} restarts."
+                f"of which about {span(entry['lost_to_restarts_s'])} was lost to restarts ({entry['restarts']})."
             )
         why_not = entry["not_preemptible_because"]
         lines.append(f"It cannot be preempted: {why_not}." if why_not else "It can be preempted.")

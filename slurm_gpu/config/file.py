@@ -18,9 +18,13 @@ def find_config(named: str | None = None) -> str | None:
     """The file in use: the one named, or SLURM_GPU_CONFIG, or the one beside slurm.conf. None means defaults."""
     if chosen := named or os.environ.get("SLURM_GPU_CONFIG"):
         return chosen
-    in_use = os.environ.get("SLURM_CONF")
-    beside = (os.path.join(os.path.dirname(conf), FILE_NAME) for conf in ([in_use] if in_use else _SLURM_CONF_DEFAULTS))
+    beside = (os.path.join(os.path.dirname(conf), FILE_NAME) for conf in slurm_conf_places())
     return next(filter(os.path.lexists, beside), None)
+
+
+def slurm_conf_places() -> tuple[str, ...]:
+    in_use = os.environ.get("SLURM_CONF")
+    return (in_use,) if in_use else _SLURM_CONF_DEFAULTS
 
 
 def load_section(section: type[Section], name: str, named: str | None = None) -> Section:

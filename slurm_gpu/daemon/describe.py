@@ -89,6 +89,8 @@ class Describer:
         return text
 
     def _why_safe(self, job: Job) -> str:
+        if job.state is State.ENDED:
+            return "it has ended"
         if not self.ledger.settings.preempt:
             return "this site or its policy evicts nobody"
         return "" if self.ledger.can_be_evicted(job) else "it is at its cap, was promoted, or is not managed"

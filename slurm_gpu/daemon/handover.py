@@ -11,6 +11,7 @@ from slurm_gpu.errors import SlurmError
 from slurm_gpu.model import Eviction, State
 from slurm_gpu.slurm import control
 from slurm_gpu.slurm.backend import Backend
+from slurm_gpu.slurm.limits import limit_is_doubtful
 from slurm_gpu.slurm.reading import is_queued, state_of
 from slurm_gpu.slurm.records import Facts, Row
 from slurm_gpu.slurm.requests import Interpreter
@@ -136,8 +137,8 @@ class Handovers:
 
     def _objection(self, handover: Handover, seen: dict[str, Seen]) -> str:
         waiting = self.backend.read_job(handover.job_id)
-        if waiting is None or not is_queued(waiting[0]) or not waiting[1][4]:
-            return f"job {handover.job_id} no longer waits for the GPUs"
+        if waiting is None or not (is_queued(waiting[0]) or limit_is_doubtful(waiting[0])) or not waiting[1][4]:
+            return f"job {handover.job_id} no longer waits for the GPUs ({waiting[0].reason if waiting else 'it has gone'})"
         for victim in handover.victims:
             found = seen.get(victim.job_id)
             if found and _still_runs(victim, found):

@@ -11,7 +11,7 @@ from slurm_gpu.model import Job, Plan, Snapshot, State
 from slurm_gpu.policy.ladder import OUR_VALUES
 from slurm_gpu.slurm import control
 from slurm_gpu.slurm.backend import Backend
-from slurm_gpu.slurm.limits import limit_in_the_way, read_limits
+from slurm_gpu.slurm.limits import Limits
 from slurm_gpu.slurm.reader import add_reservations
 from slurm_gpu.slurm.reading import Reading
 from slurm_gpu.slurm.records import Demand
@@ -95,7 +95,7 @@ class Planner:
         return self.memory.scheduler.plan(self.snapshot, rungs, current, handovers=handovers, passed_over=passed_over)
 
     def _hindrance(self, job: Job, plan: Plan) -> str:
-        if limit := limit_in_the_way(job.request, self.reading.site, self._limits):
+        if limit := self._limits.in_the_way(job.request):
             return f"it would be over the limit {limit}"
         values = self.memory.actions.values
         written: Mapping[str, int] = {**values, **{write.job_id: write.value for write in plan.writes}}
@@ -114,5 +114,5 @@ class Planner:
         return ""
 
     @cached_property
-    def _limits(self) -> str:
-        return read_limits(self.reading.site)
+    def _limits(self) -> Limits:
+        return Limits(self.reading.site)

@@ -1,6 +1,7 @@
 """Handing every job back to Slurm's own order."""
 
 import logging
+from collections import Counter
 from collections.abc import Mapping
 
 from slurm_gpu.config.scheduler import SchedulerSettings
@@ -9,11 +10,12 @@ from slurm_gpu.daemon.audit import Audit
 from slurm_gpu.daemon.memory import Memory
 from slurm_gpu.daemon.state import StateFolder
 from slurm_gpu.errors import UserError
+from slurm_gpu.model import State
 from slurm_gpu.policy.ladder import OUR_VALUES
 from slurm_gpu.slurm import control
 from slurm_gpu.slurm.commands import Commands
 from slurm_gpu.slurm.reader import Reader
-from slurm_gpu.slurm.reading import Reading
+from slurm_gpu.slurm.reading import Reading, state_of
 
 _BATCH = 500
 log = logging.getLogger(__name__)
@@ -64,14 +66,12 @@ def hand_back(reader: Reader, audit: Audit, recorded: Mapping[str, int] | None) 
 
 
 def _suspects(reading: Reading) -> set[str]:
-    """Jobs that sprio does not list, but that we may have raised before they were started, held or requeued."""
-    suspects = set()
+    """GPU jobs whose priority is high enough to hold one of our values, or is hidden by a hold."""
+    lowest, suspects = min(OUR_VALUES), set()
     for facts, rows in reading.queue.items():
-        if reading.interpreter.request(facts).gpus:
-            for job_id, number, _, _, priority, _, _ in rows:
-                unsplit_task = facts.state == "PENDING" and job_id.startswith(f"{number}_") and len(rows) > 1
-                started = facts.state in ("RUNNING", "SUSPENDED") and (priority >= min(OUR_VALUES) or not priority)
-                set_aside = facts.state == "PENDING" and (not priority or facts.restarts or facts.reason == "BeginTime")
-                if started or (set_aside and not unsplit_task):
-                    suspects.add(job_id)
+        # A job that waits on another has never been eligible, so never raised; nor have an array's unsplit tasks.
+        live = state_of(facts) is not State.ENDED and "Dependency" not in facts.reason
+        if live and reading.interpreter.request(facts).gpus:
+            sharing = Counter(row[1] for row in rows)
+            suspects.update(row[0] for row in rows if sharing[row[1]] == 1 and not 0 < row[4] < lowest)
     return suspects

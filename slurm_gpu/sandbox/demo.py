@@ -19,7 +19,7 @@ _SCHED = (sys.executable, "-P", "-m", "slurm_gpu")
 _SHAPE = Shape(
     requeue_delay=15,
     slurm_conf={"HealthCheckInterval": "5"},
-    scheduler='round_seconds = 1\npolicy = "las"\nowner = "account"\nmin_run_seconds = 3',
+    scheduler='round_seconds = 1\npolicy = "las"\nowner = "account"\nmin_run_seconds = 3\nrestart_seconds = 1',
 )
 _TRAINING = """
 step=$(cat checkpoint 2>/dev/null || echo 0)

@@ -22,6 +22,11 @@ def read_site_factors() -> dict[str, int]:
     return {pair[0]: int(pair[1]) for pair in pairs if len(pair) == 2 and pair[0].isdecimal()}
 
 
+def is_operator(user: str) -> bool:
+    level = shell.run("sacctmgr", "--noheader", "--parsable2", "show", "user", user, "format=AdminLevel")
+    return level.strip() in ("Operator", "Administrator")
+
+
 def read_reservations() -> dict[str, tuple[int, tuple[str, ...]]]:
     """Start time and nodes, by name."""
     records = map(record, shell.run("scontrol", "--oneliner", "show", "reservation").splitlines())

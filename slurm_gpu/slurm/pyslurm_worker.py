@@ -3,11 +3,9 @@
 It reads pickled (function name, arguments) from standard input, and answers each with (succeeded, value).
 """
 
-import functools
 import gc
 import os
 import pickle
-import pwd
 import signal
 import sys
 from collections.abc import Callable, Mapping
@@ -16,7 +14,7 @@ from typing import Any
 from slurm_gpu.slurm.commands import JOB_IS_GONE, exclusivity, node_facts
 from slurm_gpu.slurm.records import Facts, Holding, Layout, NodeFacts, Queue, Row, Size
 from slurm_gpu.slurm.tres import Gres, parse_gres
-from slurm_gpu.slurm.values import numbers
+from slurm_gpu.slurm.values import numbers, user_name
 
 _NOT_RUN = (0, 0, 0, "")
 pyslurm: Any = None
@@ -94,7 +92,7 @@ def _facts(state: str, reason: str | None, restarts: int, run: tuple[Any, ...], 
         end=end or 0,
         seconds_run=seconds_run or 0,
         nodelist=nodelist or "",
-        user=_user_name(uid),
+        user=user_name(uid),
         account=account or "",
         partition=partition or "",
         qos=qos or "",
@@ -114,14 +112,6 @@ def _facts(state: str, reason: str | None, restarts: int, run: tuple[Any, ...], 
 def _spell(gres: Any) -> str:
     """Back to Slurm's spelling. Keys are `gpu:a100` in 22.5 and `gres/gpu:a100` later."""
     return ",".join(f"{name}:{count}" for name, count in gres)
-
-
-@functools.cache
-def _user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 def _layout(job: Any) -> Layout:

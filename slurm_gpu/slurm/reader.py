@@ -6,6 +6,7 @@ from slurm_gpu.config.scheduler import SchedulerSettings
 from slurm_gpu.errors import SlurmError
 from slurm_gpu.slurm import control
 from slurm_gpu.slurm.backend import Backend
+from slurm_gpu.slurm.limits import Limits, limit_is_doubtful
 from slurm_gpu.slurm.pools import Pools
 from slurm_gpu.slurm.reading import Reading
 from slurm_gpu.slurm.records import Layout, Queue
@@ -22,11 +23,12 @@ class Reader:
         self.backend, self.settings = backend, settings
         self._site: Site | None = None
         self._site_read = 0.0
+        self._limits: Limits | None = None
         self._layouts: dict[tuple[str, int], tuple[str, Layout]] = {}
 
     def site(self) -> Site:
         if self._site is None or time.monotonic() - self._site_read > SITE_KEPT_SECONDS:
-            self._site, self._site_read = read_site(), time.monotonic()
+            self._site, self._site_read, self._limits = read_site(), time.monotonic(), None
         return self._site
 
     def read(self) -> Reading:
@@ -47,7 +49,9 @@ class Reader:
         now = time.time()
         queue = self.backend.read_queue(interpreter.pools.partitions)
         lag = time.time() - now
-        return Reading(now, lag, site, interpreter, queue, nodes, self._read_layouts(queue, interpreter))
+        if self._limits is None and any(map(limit_is_doubtful, queue)):
+            self._limits = Limits(site)
+        return Reading(now, lag, site, interpreter, queue, nodes, self._read_layouts(queue, interpreter), self._limits)
 
     def _site_is_outdated(self, reading: Reading) -> bool:
         site = reading.site

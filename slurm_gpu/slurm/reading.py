@@ -9,6 +9,7 @@ from operator import itemgetter
 from types import MappingProxyType
 
 from slurm_gpu.model import Job, Line, Node, Request, Run, Slot, Snapshot, State
+from slurm_gpu.slurm.limits import Limits, limit_is_doubtful
 from slurm_gpu.slurm.optin import MARK
 from slurm_gpu.slurm.records import Demand, Facts, Layout, NodeFacts, Queue, Row
 from slurm_gpu.slurm.requests import Interpreter
@@ -52,6 +53,7 @@ class Reading:
     queue: Queue
     nodes: list[NodeFacts]
     layouts: Mapping[str, Layout]
+    limits: Limits | None = None  # read only if some job's reason is in doubt
     reserved_from: Mapping[str, float] = field(default_factory=dict)
 
     def rows(self) -> Iterable[tuple[Facts, Row]]:
@@ -107,7 +109,7 @@ class _Builder:
     def _add_pending(self, facts: Facts, rows: list[Row], request: Request) -> None:
         now, site = self.reading.time, self.reading.site
         natural = site.noise + max(1, *(site.offset(name, facts.qos) for name in facts.partition.split(","))) + 1
-        queued = request.managed and is_queued(facts)
+        queued = request.managed and (is_queued(facts) or self._wrongly_limited(facts, request))
         kind = f"{facts.user}/{facts.account}/{facts.qos}/{facts.partition}/{request.gpus}/{facts.time_limit}"
         self.kinds.add(kind)
         if not queued and re.search("Limit|Assoc|QOS|Max|Grp|Partition", facts.reason):
@@ -142,6 +144,10 @@ class _Builder:
                 new(Job, (job_id, own, State.PENDING, submit, since, restarts, None, name, priority, reason, 1))
             )
         self.blocked += (blocked for _, _, blocked in variants.values() if blocked)
+
+    def _wrongly_limited(self, facts: Facts, request: Request) -> bool:
+        limits = self.reading.limits
+        return limits is not None and limit_is_doubtful(facts) and not limits.in_the_way(request)
 
     def _individual(self, request: Request, facts: Facts, job_id: str, name: str, comment: str) -> Request:
         return request._replace(

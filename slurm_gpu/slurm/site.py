@@ -20,7 +20,6 @@ class Partition(NamedTuple):
     factor: int
     exclusive: str
     qos: str
-    up: bool
 
 
 @dataclass(frozen=True)
@@ -37,6 +36,10 @@ class Site:
         match = re.search(rf"(?:^|,)\s*{name}(?:=([^,]*))?(?:,|$)", self.setting(key), re.IGNORECASE)
         return None if match is None else match[1] or ""
 
+    def settings(self, key: str) -> list[str]:
+        """A setting that may be given several times, as Prolog can from Slurm 24.05."""
+        return [value for name, value in self.config.items() if name.partition("[")[0] == key.lower() and text(value)]
+
     def seconds(self, key: str) -> int:
         return number(self.setting(key).partition(" ")[0])
 
@@ -46,6 +49,10 @@ class Site:
     @property
     def has_accounting(self) -> bool:
         return "slurmdbd" in self.setting("AccountingStorageType")
+
+    @property
+    def accounts_gpus(self) -> bool:
+        return self.has_accounting and "gres/gpu" in self.setting("AccountingStorageTRES").split(",")
 
     @property
     def appends_output(self) -> bool:
@@ -125,7 +132,6 @@ def read_site() -> Site:
                 factor=number(fields["PriorityJobFactor"]),
                 exclusive=_partition_exclusivity(fields),
                 qos=text(fields.get("QoS", "")),
-                up=fields["State"] in ("UP", "DRAIN"),
             )
     qos = {}
     if Site(config, {}, {}).has_accounting:

@@ -21,7 +21,7 @@ class Gres(NamedTuple):
 def parse_gres(spec: str) -> list[Gres]:
     """Items such as `gres:gpu:2`, `gres/gpu:a100=2`, `gpu` and `gpu:a100:4(IDX:0-3)`. `cpu=2` is an item too."""
     found = []
-    for body, notes in _ITEM.findall(text(spec)):
+    for body, notes in _ITEM.findall(text(spec).replace(":(null)", "")):
         name, *rest = re.split("[:=]", re.sub("^gres[:/]", "", body.strip()))
         amount = _amount(rest[-1]) if rest else None
         if amount is not None:

@@ -1,6 +1,7 @@
 """Slurm's ways of writing times, durations, host lists and `Key=Value` records."""
 
 import functools
+import pwd
 import re
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet
@@ -48,3 +49,11 @@ def numbers(ranges: str) -> list[int]:
 def record(line: str) -> dict[str, str]:
     """One line of `scontrol --oneliner`. Only for records that hold no user's text."""
     return dict(reversed(re.findall(r"(\w+)=(\S*)", line)))
+
+
+@functools.cache
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
