@@ -39,8 +39,13 @@ class SchedulerSettings(NamedTuple):
         tuple[float, ...], About("GPU-seconds of service at which tiresias moves a job down a queue.", 0)
     ] = (18e3, 18e4, 18e5, 18e6)
     promote_after_seconds: Annotated[
-        float, About("Eligible waiting after which an owner's longest-waiting job goes to the front; inf for never.", 1)
-    ] = 2 * 86400.0
+        float,
+        About(
+            "Eligible waiting after which an owner's longest-waiting job goes to the front; inf for never. "
+            "0 means two days, or under adaptive longer where jobs run for days.",
+            0,
+        ),
+    ] = 0.0
     promote_ratio: Annotated[
         float,
         About("tiresias returns a job to its first queue once it has waited this many times as long as it has run.", 0),
@@ -64,7 +69,7 @@ class SchedulerSettings(NamedTuple):
     )
     max_grace_seconds: Annotated[float, About("Cap on the grace time that a job may ask for.", 0, 3600)] = 300.0
     restart_seconds: Annotated[float, About("What a restart is taken to cost a job, in lost run time.", 0)] = 150.0
-    max_preemptions_per_job: Annotated[int, About("After this many evictions a job is left alone.", 0)] = 5
+    max_preemptions_per_job: Annotated[int, About("After this many evictions a job is left alone.", 0)] = 20
     max_preemptions_per_round: Annotated[int, About("Most jobs evicted in one round.", 0)] = 16
     preemptible_discount: Annotated[
         float, About("Share of its owner's charge that a job is spared while it can be evicted.", 0, 1)

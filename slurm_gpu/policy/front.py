@@ -34,6 +34,7 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
         if request.nice:
             niced.add(request.user)
     flooding = {owner for owner, jobs in backlog.items() if owner and ordering.promotes and jobs > settings.front_jobs}
+    ranks = [ordering.rank(line[0], now) for line in lines]
     promoted = _promoted(lines, ordering, now)
 
     def standing(job: Job, rank: float) -> Standing:
@@ -42,7 +43,6 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
         floods = bool(flooding) and ledger.owner_of(job.request) in flooding
         return Standing(-job.request.tier, True, rank, floods, ordering.turn(job))
 
-    ranks = [ordering.rank(line[0], now) for line in lines]
     heap = [(standing(line[0], ranks[index]), index, 0) for index, line in enumerate(lines)]
     heapq.heapify(heap)
 
@@ -52,7 +52,9 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
             line = lines[index]
             yield best, line[position]
             if position + 1 < len(line):
-                heapq.heapreplace(heap, (standing(line[position + 1], ranks[index]), index, position + 1))
+                following = line[position + 1]
+                rank = ordering.rank(following, now) if ordering.ages else ranks[index]
+                heapq.heapreplace(heap, (standing(following, rank), index, position + 1))
             else:
                 heapq.heappop(heap)
 
@@ -60,15 +62,15 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
 
 
 def _promoted(lines: Sequence[Line], ordering: Ordering, now: float) -> set[str]:
-    """One job for each owner, so that an old flood does not turn the whole queue back into arrival order."""
+    """One job of each size for each owner, so that an old flood does not turn the queue back into arrival order."""
     if not ordering.promotes:
         return set()
-    due = now - ordering.settings.promote_after_seconds
+    due = now - ordering.ledger.promote_after
     oldest: dict[str, Job] = {}
     for line in lines:
         job = line[0]
-        if job.eligible <= due:
-            owner = ordering.ledger.owner_of(job.request) or job.request.user or job.id
+        if job.eligible <= due and ordering.ledger.is_due_promotion(job, now):
+            owner = ordering.ledger.promotion_group(job)
             rival = oldest.setdefault(owner, job)
             if (job.request.nice, job.eligible) < (rival.request.nice, rival.eligible):
                 oldest[owner] = job

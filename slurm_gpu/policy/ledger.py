@@ -10,6 +10,10 @@ from slurm_gpu.model import Job, Request, State
 
 # A finished job is remembered this long after Slurm forgets it, so that a catch-up that overlaps finds it charged.
 REMEMBER_SECONDS = 120.0
+USUAL_PROMOTION_WAIT = 2 * 86400.0
+# As shares of the wait that earns promotion: the pause between two promotions in one group, without which an old
+# flood would take every GPU that comes free, and how long a promoted job then runs safe from eviction.
+PROMOTION_PAUSE, PROMOTED_RUN = 1 / 48, 1 / 4
 
 
 class Charge(NamedTuple):
@@ -58,8 +62,10 @@ class Record:
     closed_seconds: float = 0.0
     closed_service: float = 0.0
     evictions: int = 0
-    promoted: bool = False  # its latest run followed a wait long enough for promotion
+    promoted: bool = False  # its latest run began with a promotion, not long ago
     ended: bool = False
+    waited: float = 0.0  # while eligible, before its runs
+    studied: int = 0  # how far a learning policy has followed it
 
     def seconds(self, now: float) -> float:
         if self.open_start is None:
@@ -79,6 +85,8 @@ class Ledger:
         self.settings = settings
         self.records: dict[str, Record] = {}
         self.owners: dict[str, Usage] = {}
+        self.overdue_starts: dict[str, float] = {}  # by promotion group: when a job that had waited long last started
+        self.promote_after = settings.promote_after_seconds or USUAL_PROMOTION_WAIT
         self.decay = math.log(2) / settings.half_life_seconds
 
     def owner_of(self, request: Request) -> str:
@@ -112,6 +120,31 @@ class Ledger:
         record = self.records.get(job.id)
         return record.arrival if record else job.submit
 
+    def time_left(self, job: Job, now: float, length: float) -> float:
+        """Of a job that needs `length` seconds. One that requeued itself may go on for ever, so it starts afresh."""
+        record = self.records.get(job.id)
+        if record is None:
+            return length
+        ran = record.seconds(now)
+        if job.restarts > record.evictions:
+            return max(0.0, length - ran + record.closed_seconds)
+        return max(0.0, length - ran + record.evictions * self.settings.restart_seconds)
+
+    def postpone_promotion(self, seconds: float) -> None:
+        """Ask for a longer wait than usual, unless the admin has set one."""
+        self.promote_after = self.settings.promote_after_seconds or max(USUAL_PROMOTION_WAIT, seconds)
+
+    def promotion_group(self, job: Job) -> str:
+        """Of an owner's jobs of one size, one is promoted at a time."""
+        request = job.request
+        return f"{request.gpus:g} {request.gpu_type} {request.pool} {self.owner_of(request) or request.user}"
+
+    def is_due_promotion(self, job: Job, now: float) -> bool:
+        wait = self.promote_after
+        if now - job.eligible < wait:
+            return False
+        return now - self.overdue_starts.get(self.promotion_group(job), -math.inf) >= wait * PROMOTION_PAUSE
+
     def observe(self, job: Job, now: float) -> bool:
         """Bring the job's charges in line with what Slurm says of it. True if this is the first news of its end."""
         record, run = self.records.get(job.id), job.run
@@ -129,11 +162,16 @@ class Ledger:
             self._close(record, max(job.submit, record.seen) if resubmitted else now)
         if run is not None:
             if run.start not in record.runs:
-                record.promoted = run.start - job.eligible >= self.settings.promote_after_seconds
+                record.promoted = self.is_due_promotion(job, run.start)
+                if run.start - job.eligible >= self.promote_after:
+                    self.overdue_starts[self.promotion_group(job)] = run.start
+                record.waited += max(0.0, run.start - max(job.eligible, job.submit))
                 record.first_start = min(record.first_start, run.start)
                 record.arrival = min(record.arrival, job.submit)
             self._charge(record, run.start, self._charge_for(job, record.runs.get(run.start)))
             self._discount(record, job, now)
+            if now - run.start >= self.promote_after * PROMOTED_RUN:
+                record.promoted = False
         record.submit, record.restarts = max(record.submit, job.submit), max(record.restarts, job.restarts)
         record.seen = now
         was_ended, record.ended = record.ended, job.state is State.ENDED
@@ -150,6 +188,8 @@ class Ledger:
             name for name, usage in self.owners.items() if not usage.rate and usage.at(now, self.decay) < 1e-3
         ]:
             del self.owners[owner]
+        recent = now - self.promote_after * PROMOTION_PAUSE
+        self.overdue_starts = {group: start for group, start in self.overdue_starts.items() if start > recent}
 
     def can_be_evicted(self, job: Job) -> bool:
         """Whether the job opted in and is under its cap. Its minimum run time is the caller's to check."""
@@ -216,6 +256,7 @@ class Ledger:
         """Plain data for the state file."""
         return {
             "owners": {name: [usage.value, usage.as_of, usage.rate] for name, usage in self.owners.items()},
+            "overdue_starts": self.overdue_starts,
             "jobs": {
                 job_id: {name: getattr(record, name) for name in Record.__slots__} | {"runs": list(record.runs.items())}
                 for job_id, record in self.records.items()
@@ -224,6 +265,7 @@ class Ledger:
 
     def restore(self, data: dict[str, Any]) -> None:
         self.owners = {name: Usage(*usage) for name, usage in data["owners"].items()}
+        self.overdue_starts = dict(data["overdue_starts"])
         self.records = {
             job_id: Record(**saved | {"runs": {start: Charge(*charge) for start, charge in saved["runs"]}})
             for job_id, saved in data["jobs"].items()

@@ -15,6 +15,7 @@ class Ordering:
     takes_durations: ClassVar[bool] = False  # the papers' models give it true durations, though it can do without
     preempts: ClassVar[bool] = False
     promotes: ClassVar[bool] = False  # whether a long wait sends a job to the front
+    ages: ClassVar[bool] = False  # of jobs with one request, those that have waited longer may rank lower
     steady = False  # a job's rank cannot change while it waits, which lets a simulation keep the queue sorted
 
     def __init__(self, settings: SchedulerSettings, ledger: Ledger) -> None:
@@ -35,6 +36,14 @@ class Ordering:
     def outranks(self, waiting_rank: float, running_rank: float) -> bool:
         """Whether the gap between two ranks is worth an eviction."""
         return waiting_rank < running_rank
+
+    def eviction_cost(self, job: Job, rank: float, wasted_gpu_seconds: float) -> float:
+        """Of the running jobs that a waiting one outranks, the cheapest that make room are evicted."""
+        return wasted_gpu_seconds
+
+    def is_worth(self, job: Job, rank: float, cost: float) -> bool:
+        """Whether to go ahead, now that the cost of all its victims is known."""
+        return True
 
     def explain(self, job: Job, now: float) -> str:
         """One sentence on why the job ranks as it does."""

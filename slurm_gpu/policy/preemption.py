@@ -1,23 +1,17 @@
 """Choosing whom to evict so that a waiting job can start."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from operator import itemgetter
 
-from slurm_gpu.model import Eviction, Job, Node, Request, Slot, Snapshot, State
+from slurm_gpu.model import Eviction, Job, Node, Request, Snapshot, State
 from slurm_gpu.policy.front import Standing
 from slurm_gpu.policy.ordering import Ordering
+from slurm_gpu.policy.victims import Candidate, cheapest_room
 
-_SLACK = 1e-6
-
-
-class Candidate(NamedTuple):
-    """A running job that could be evicted, seen from one of its nodes."""
-
-    job: Job
-    rank: float
-    cost: float  # GPU-seconds that evicting it wastes
-    slot: Slot
+# A job must end this long before a node's next reservation to count as fitting there.
+_RESERVATION_MARGIN = 600.0
 
 
 def choose_evictions(
@@ -31,126 +25,90 @@ def choose_evictions(
 
     `busy_nodes` have an eviction under way. Jobs in `passed_over` evict nobody this round.
     """
-    candidates = _candidates(snapshot, ordering, busy_nodes)
-    if not candidates:
-        return []
-    nodes = {node.name: node for node in snapshot.nodes if node.available and node.name not in busy_nodes}
+    now = snapshot.time
+    claimants = [entry for entry in front if entry[1].request.parts and entry[1].id not in passed_over]
+    evictable = _evictable(snapshot, ordering, {job.request.pool for _, job in claimants})
+    open_nodes: dict[str, dict[str, Node]] = defaultdict(dict)
+    for node in snapshot.nodes:
+        if node.pool in evictable and node.available and node.name not in busy_nodes:
+            open_nodes[node.pool][node.name] = node
+    spoken_for = set(busy_nodes)
     budget = ordering.settings.max_preemptions_per_round
     evictions: list[Eviction] = []
-    hopeless: set[tuple[Request, float]] = set()
-    for standing, job in front:
-        if job.id in passed_over or not job.request.parts:
+    failed_at: dict[tuple[object, ...], float] = {}  # for each need, the best rank at which there was no room
+    has_reservations = any(node.reserved_from for nodes in open_nodes.values() for node in nodes.values())
+    for standing, job in claimants:
+        request = job.request
+        nodes = open_nodes.get(request.pool)
+        if not nodes or not budget:
             continue
-        rank = ordering.rank(job, snapshot.time) if standing.unpromoted else -float("inf")
-        if (job.request, rank) in hopeless:
+        rank = ordering.rank(job, now) if standing.unpromoted else -math.inf
+        need = (*_need(request), has_reservations and request.time_limit)
+        if need in failed_at and rank >= failed_at[need]:
             continue
-        found = _make_room(job.request, rank, nodes, candidates, ordering, snapshot.time)
+        usable = nodes
+        if has_reservations or request.usable_nodes is not None:
+            usable = {name: node for name, node in nodes.items() if _may_use(request, node, now)}
+        candidates = _outranked(request, rank, evictable[request.pool], ordering, spoken_for)
+        found = cheapest_room(request, usable, candidates)
         if found is None or len(found[1]) > budget:
-            hopeless.add((job.request, rank))
+            failed_at[need] = rank
             continue
         chosen_nodes, victims = found
         if victims:
+            if not ordering.is_worth(job, rank, sum(victim.cost for victim in victims)):
+                failed_at[need] = rank
+                continue
             budget -= len(victims)
-            reason = f"job {job.id} of {job.request.user} ranks higher"
-            evictions.append(Eviction(job, victims, chosen_nodes, reason))
+            reason = f"job {job.id} of {request.user} ranks higher"
+            evictions.append(Eviction(job, tuple(victim.job for victim in victims), chosen_nodes, reason))
         # A job that fits as things are is about to start there, so those nodes are spoken for too.
-        victims_nodes = [slot.node for victim in victims if victim.run for slot in victim.run.slots]
-        for name in (*chosen_nodes, *victims_nodes):
+        for name in (*chosen_nodes, *(slot.node for victim in victims for slot in victim.slots)):
+            spoken_for.add(name)
             nodes.pop(name, None)
     return evictions
 
 
-def _candidates(snapshot: Snapshot, ordering: Ordering, busy_nodes: Collection[str]) -> dict[str, list[Candidate]]:
-    settings, now = ordering.settings, snapshot.time
-    by_node = defaultdict(list)
+def _evictable(snapshot: Snapshot, ordering: Ordering, pools: Collection[str]) -> dict[str, list[tuple[float, Job]]]:
+    """By pool, the running jobs that may be evicted, the worst ranked first."""
+    now, rank, can_be_evicted = snapshot.time, ordering.rank, ordering.ledger.can_be_evicted
+    latest = now - ordering.settings.min_run_seconds
+    by_pool = defaultdict(list)
     for job in snapshot.started:
-        run = job.run
-        if job.state is not State.RUNNING or run is None or not ordering.ledger.can_be_evicted(job):
-            continue
-        if now - run.start - run.suspended < settings.min_run_seconds or any(s.node in busy_nodes for s in run.slots):
-            continue
-        assert job.request.terms is not None
-        cost = sum(slot.gpus for slot in run.slots) * (1 + settings.restart_seconds + job.request.terms.grace)
-        rank = ordering.rank(job, now)
-        for slot in run.slots:
-            by_node[slot.node].append(Candidate(job, rank, cost, slot))
-    return by_node
+        run, pool = job.run, job.request.pool
+        if job.state is State.RUNNING and pool in pools and run and run.start + run.suspended <= latest:  # noqa: SIM102
+            if can_be_evicted(job):
+                by_pool[pool].append((rank(job, now), job))
+    for ranked in by_pool.values():
+        ranked.sort(key=itemgetter(0), reverse=True)
+    return dict(by_pool)
 
 
-def _make_room(
-    request: Request,
-    rank: float,
-    nodes: dict[str, Node],
-    candidates: dict[str, list[Candidate]],
-    ordering: Ordering,
-    now: float,
-) -> tuple[tuple[str, ...], tuple[Job, ...]] | None:
-    """The nodes where the request is cheapest to fit, and the jobs that must leave them. None if it cannot fit."""
-    usable = {
-        name: [
-            candidate
-            for candidate in candidates.get(name, ())
-            if candidate.job.request.tier <= request.tier and ordering.outranks(rank, candidate.rank)
-        ]
-        for name, node in nodes.items()
-        if _may_use(request, node, now)
-    }
-    victims: dict[str, Job] = {}
-    chosen = []
-    for gpus in request.parts:
-        options = []
-        for name, evictable in usable.items():
-            leaving = _cheapest_sufficient(request, gpus, nodes[name], evictable, victims)
-            if leaving is not None:
-                cost = sum(candidate.cost for candidate in leaving if candidate.job.id not in victims)
-                options.append((cost, -min((candidate.rank for candidate in leaving), default=0), name, leaving))
-        if not options:
-            return None
-        _, _, name, leaving = min(options)
-        del usable[name]
-        chosen.append(name)
-        victims.update((candidate.job.id, candidate.job) for candidate in leaving)
-    return tuple(chosen), tuple(victims.values())
+def _outranked(
+    request: Request, rank: float, evictable: Sequence[tuple[float, Job]], ordering: Ordering, spoken_for: set[str]
+) -> list[Candidate]:
+    candidates = []
+    for its_rank, job in evictable:
+        if not ordering.outranks(rank, its_rank):
+            break
+        assert job.run and job.request.terms
+        slots = job.run.slots
+        if job.request.tier <= request.tier and not (spoken_for and any(slot.node in spoken_for for slot in slots)):
+            seconds = 1 + ordering.settings.restart_seconds + job.request.terms.grace
+            wasted = seconds * (slots[0].gpus if len(slots) == 1 else sum(slot.gpus for slot in slots))
+            candidates.append(Candidate(job, its_rank, ordering.eviction_cost(job, its_rank, wasted), slots))
+    return candidates
+
+
+def _need(request: Request) -> tuple[object, ...]:
+    """All that decides where a request fits."""
+    resources = request.gpu_type, request.parts, request.cpus_per_node, request.memory_per_node, request.whole_nodes
+    return request.pool, request.tier, request.usable_nodes, resources
 
 
 def _may_use(request: Request, node: Node, now: float) -> bool:
-    if node.pool != request.pool or (request.usable_nodes is not None and node.name not in request.usable_nodes):
+    if request.usable_nodes is not None and node.name not in request.usable_nodes:
         return False
     return node.reserved_from is None or (
-        request.time_limit is not None and now + request.time_limit + 600 < node.reserved_from
+        request.time_limit is not None and now + request.time_limit + _RESERVATION_MARGIN < node.reserved_from
     )
-
-
-def _cheapest_sufficient(
-    request: Request, gpus: int, node: Node, evictable: list[Candidate], already_leaving: Collection[str]
-) -> list[Candidate] | None:
-    if _fits(request, gpus, node, ()):
-        return []
-    if not _fits(request, gpus, node, evictable):
-        return None
-
-    def cost(candidate: Candidate) -> float:
-        return 0.0 if candidate.job.id in already_leaving else candidate.cost
-
-    # Start from everyone and spare whom we can: the dearest first, and of equals the best ranked.
-    leaving = sorted(evictable, key=lambda candidate: (-cost(candidate), candidate.rank))
-    for candidate in list(leaving):
-        others = [other for other in leaving if other is not candidate]
-        if _fits(request, gpus, node, others):
-            leaving = others
-    alone = [[candidate] for candidate in evictable if _fits(request, gpus, node, (candidate,))]
-    return min([leaving, *alone], key=lambda group: (sum(map(cost, group)), len(group), -group[0].rank))
-
-
-def _fits(request: Request, gpus: int, node: Node, leaving: Sequence[Candidate]) -> bool:
-    wanted = request.gpu_type
-    free = node.free_gpus.get(wanted, 0) if wanted else sum(node.free_gpus.values())
-    cpus, memory = node.free_cpus, node.free_memory
-    for candidate in leaving:
-        slot = candidate.slot
-        if not wanted or slot.gpu_type == wanted:
-            free += slot.gpus
-        cpus += slot.cpus
-        memory += slot.memory
-    cpus_needed = node.cpus if request.whole_nodes else request.cpus_per_node
-    return free + _SLACK >= gpus and cpus >= cpus_needed and memory >= request.memory_per_node

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from slurm_gpu.config.schema import suggestion
 from slurm_gpu.errors import UserError
+from slurm_gpu.policy.adaptive import Adaptive
 from slurm_gpu.policy.admission import Admission, LoadBased
 from slurm_gpu.policy.optimus import Optimus
 from slurm_gpu.policy.ordering import FairShare, Fifo, Las, Ordering
@@ -15,6 +16,7 @@ from slurm_gpu.policy.tiresias import Tiresias, TiresiasGittins
 from slurm_gpu.policy.variability import Pal, PmFirst
 
 ORDERINGS: dict[str, type[Ordering]] = {
+    "adaptive": Adaptive,
     "fifo": Fifo,
     "fairshare": FairShare,
     "las": Las,

@@ -18,9 +18,7 @@ class Srtf(Ordering):
     def rank(self, job: Job, now: float) -> float:
         request = job.request
         length = request.time_limit if request.duration is None else request.duration
-        if length is None:
-            return math.inf
-        return max(0.0, length + job.restarts * self.settings.restart_seconds - self.ledger.job_seconds(job, now))
+        return math.inf if length is None else self.ledger.time_left(job, now, length)
 
     def outranks(self, waiting_rank: float, running_rank: float) -> bool:
         return waiting_rank + self.settings.restart_seconds < running_rank

@@ -84,7 +84,6 @@ class Engine:
 
     def react(self) -> None:
         """Called once at each moment at which anything happened."""
-        raise NotImplementedError
 
     def noticed(self, time: float) -> float:
         """When the scheduler learns of an arrival or an end that happens at `time`."""

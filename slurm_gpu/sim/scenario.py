@@ -23,7 +23,7 @@ class Site(NamedTuple):
     fairshare_seconds: Annotated[float, About("PriorityCalcPeriod, in seconds", 1, 1e9)] = 300.0
     fairshare_half_life: Annotated[float, About("PriorityDecayHalfLife, in seconds", 1, 1e12)] = 7 * 86400.0
     fairshare_weight: Annotated[int, About("PriorityWeightFairshare", 0, 1e7)] = 100_000
-    submit_seconds: Annotated[float, About("From a submission to the pass that sees it", 0, 3600)] = 1.0
+    pass_seconds: Annotated[float, About("How often slurmctld looks whether a main pass is due", 0.01, 3600)] = 1.0
     handover_seconds: Annotated[float, About("From the last victim's exit to the next job's start", 0, 3600)] = 2.0
     requeue_seconds: Annotated[float, About("From then until the victims are eligible again", 0.1, 3600)] = 5.0
     quiet_rounds: Annotated[int, About("While no job comes or goes, one round in this many is planned", 1, 1e6)] = 10

@@ -39,7 +39,7 @@ class StockSlurm(Engine):
         return settings._replace(owner="none", admission="all")  # Slurm keeps its own account of usage
 
     def arrived(self, task: Task) -> None:
-        self.at(self.now + self.site.submit_seconds, self.enqueue, task)
+        self.enqueue(task)
 
     def enqueue(self, task: Task) -> None:
         self.pending[task.pool].add(task)
@@ -49,7 +49,10 @@ class StockSlurm(Engine):
         self.call_pass(task.pool)
 
     def call_pass(self, pool: Pool) -> None:
-        self._pass_due[pool] = None
+        if self.pending[pool].by_user:
+            if not self._pass_due:
+                self.at(next_tick(self.now, self.site.pass_seconds), self._main_passes)
+            self._pass_due[pool] = None
 
     def start(self, task: Task, allocation: Allocation) -> None:
         super().start(task, allocation)
@@ -59,7 +62,7 @@ class StockSlurm(Engine):
         super().stop(task, state)
         self.fair_tree.charge(task.spec.user, -task.gpus, self.now)
 
-    def react(self) -> None:
+    def _main_passes(self) -> None:
         for pool in self._pass_due:
             if self._could_start_any(pool):
                 self._main_pass(pool)
