@@ -138,7 +138,7 @@ class Handovers:
     def _objection(self, handover: Handover, seen: dict[str, Seen]) -> str:
         waiting = self.backend.read_job(handover.job_id)
         if waiting is None or not (is_queued(waiting[0]) or limit_is_doubtful(waiting[0])) or not waiting[1][4]:
-            return f"job {handover.job_id} no longer waits for the GPUs ({waiting[0].reason if waiting else 'it has gone'})"
+            return f"job {handover.job_id} no longer waits for the GPUs ({waiting[0].reason if waiting else 'gone'})"
         for victim in handover.victims:
             found = seen.get(victim.job_id)
             if found and _still_runs(victim, found):

@@ -67,7 +67,7 @@ def hand_back(reader: Reader, audit: Audit, recorded: Mapping[str, int] | None) 
 
 def _suspects(reading: Reading) -> set[str]:
     """GPU jobs whose priority is high enough to hold one of our values, or is hidden by a hold."""
-    lowest, suspects = min(OUR_VALUES), set()
+    lowest, suspects = min(OUR_VALUES), set[str]()
     for facts, rows in reading.queue.items():
         # A job that waits on another has never been eligible, so never raised; nor have an array's unsplit tasks.
         live = state_of(facts) is not State.ENDED and "Dependency" not in facts.reason

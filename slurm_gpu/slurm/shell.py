@@ -10,7 +10,8 @@ from slurm_gpu.errors import SlurmError
 
 TIMEOUT_SECONDS = 60.0
 _STEERING_PREFIXES = ("SQUEUE_", "SINFO_", "SPRIO_", "SACCT_", "SCONTROL_", "SCANCEL_", "SLURM_CLUSTERS", "SLURM_JSON")
-_FIXED = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
+# With TZ set, libc does not look at /etc/localtime for each time printed, which is a quarter of squeue's work.
+FIXED_ENV = {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0", "SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
 
 
 def attempt(
@@ -23,7 +24,7 @@ def attempt(
             argv,
             input=(stdin or "").encode(),
             capture_output=True,
-            env={**inherited, **_FIXED, **(env or {})},
+            env={**inherited, **FIXED_ENV, **(env or {})},
             timeout=timeout,
             process_group=0,  # Ctrl-C is for us to handle, between steps
         )
