@@ -97,9 +97,9 @@ def check(snapshot: str | None, since: str | None, verbose: bool, as_json: bool,
 @config_option
 def snapshot(output: str, node: str, config: str | None) -> None:
     """Record the readings as JSON, for `check` to replay anywhere."""
-    look, _ = manual.look_now(node, _settings(config, node))
+    readings = manual.snapshot(node, _settings(config, node))
     with click.open_file(output, "wb") as file:
-        file.write(dump_readings(look.readings))
+        file.write(dump_readings(readings))
 
 
 @main.command("node")

@@ -38,7 +38,7 @@ def our_reason(status: NodeStatus, state: State, now: Moment) -> str:
         if status.reason == f"{failure.hook.title()} error" and -_CLOCK_SKEW_SECONDS <= delay <= HOOK_REPORT_SECONDS:
             return failure.reason
     # Slurm appends its own remarks on a reboot. Anything else added to our words is an admin's.
-    if state.drain_reason and status.reason.partition(" : reboot")[0] == state.drain_reason:
+    if state.drain_reason and f"{status.reason} : reboot".startswith(f"{state.drain_reason} : reboot"):
         return status.reason
     lost_in_reboot = not state.drain_reason and 0 < status.reason_time < now.time - now.uptime  # a diskless node
     return status.reason if lost_in_reboot and status.reason.startswith(REASON_PREFIX) else ""
@@ -92,11 +92,11 @@ def decide(
         resumes = tuple(time for time in state.resume_times if now.time - time < WEEK_SECONDS)
         has_waited = now.uptime - state.healthy_since >= settings.resume_after_seconds * 2 ** min(len(resumes), 20)
         if len(resumes) >= settings.max_resumes_per_week:
-            ours += _LEFT_TO_ADMIN if resumes and _LEFT_TO_ADMIN not in ours and " : reboot" not in ours else ""
+            ours += _LEFT_TO_ADMIN if resumes and _LEFT_TO_ADMIN not in ours else ""
         elif has_waited and not status.states & _BUSY_ELSEWHERE:
             return Decision(state.released()._replace(resume_times=(*resumes, now.time)), resume=True)
     if ours == status.reason:
-        return Decision(state._replace(drain_reason=ours.partition(" : reboot")[0], owed=False))
+        return Decision(state._replace(drain_reason=ours, owed=False))
     return _draining(state, ours)
 
 

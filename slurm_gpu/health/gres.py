@@ -52,17 +52,15 @@ def _items(hostlist: str) -> list[str]:
     return re.findall(r"(?:\[[^\]]*\]|[^,])+", hostlist)
 
 
-def _expand(item: str) -> Iterator[str]:
+def _expand(item: str) -> list[str]:
     head, bracket, rest = item.partition("[")
     if not bracket:
-        yield item
-        return
+        return [item]
     inside, _, tail = rest.partition("]")
-    for first, last, width in _ranges(inside):
-        if last - first > _MAX_FILES:
-            raise ValueError(f"[{inside}] names over {_MAX_FILES} files")
-        for number in range(first, last + 1):
-            yield from (f"{head}{number:0{width}}{end}" for end in _expand(tail))
+    ranges, ends = list(_ranges(inside)), _expand(tail)
+    if sum(abs(last - first) + 1 for first, last, _ in ranges) * len(ends) > _MAX_FILES:
+        raise ValueError(f"{item} names over {_MAX_FILES} files")
+    return [f"{head}{n:0{width}}{end}" for first, last, width in ranges for n in range(first, last + 1) for end in ends]
 
 
 def _names(item: str, node: str) -> bool:

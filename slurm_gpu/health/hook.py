@@ -54,7 +54,7 @@ def _main(hook: str) -> NoReturn:
 class _Run:
     def __init__(self, hook: str) -> None:
         self.hook = hook
-        self.started = uptime()
+        self.started = self.deadline = uptime()
         self.node = node_name()
         self.job_id = os.environ.get("SLURM_JOB_ID", "")
         self.log = Log(f"{self.node} {hook} of job {self.job_id or '?'}")
@@ -71,7 +71,9 @@ class _Run:
         self.log.path = settings.log_file
         signal.signal(signal.SIGALRM, lambda *_: self._give_up())
         signal.setitimer(signal.ITIMER_REAL, settings.deadline_seconds)
-        store = Store(settings.state_dir, self.node)
+        wrap_up = max(0.5, settings.deadline_seconds * _WRAP_UP_SHARE)
+        self.deadline = self.started + settings.deadline_seconds - wrap_up
+        store = Store(settings.state_dir, self.node, wait_until=self.deadline + wrap_up / 2)
         try:
             self._check_gpus(job_gpus, store, settings)
         finally:
@@ -94,12 +96,11 @@ class _Run:
             record.tenant.started if record else None,
             os.environ.get("SLURM_JOB_SLUID", ""),
         )
-        deadline = self.started + settings.deadline_seconds - max(0.5, settings.deadline_seconds * _WRAP_UP_SHARE)
-        release = Release(store.tenants, job, ended, settings.release_seconds)
-        scope = Scope(self.node, deadline, release, job_gpus, record.samples if record else {})
+        release = Release(self.node, store.tenants, job, ended, settings.release_seconds)
+        scope = Scope(self.node, self.deadline, release, job_gpus, record.samples if record else {})
         look, findings = inspect(scope, store, settings)
         if settings.diag_in_hooks and not faults_in(findings):
-            findings += diagnose(look, look.devices, 1, deadline - uptime() - STOP_SECONDS, settings)
+            findings += diagnose(look, look.devices, 1, self.deadline - uptime() - STOP_SECONDS, settings)
         if store.state.owed:
             findings = memory.with_standing(findings, store.state, settings)
 

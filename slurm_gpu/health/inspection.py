@@ -68,9 +68,8 @@ def _read_until_settled(
     probe: Probe, scope: Scope, gres: Gres, state: State, settings: HealthSettings
 ) -> tuple[Look, list[Finding]]:
     look = _read(probe, scope, gres, state)
-    # Leaves time to read the GPUs once more.
-    release = scope.release._replace(seconds=min(scope.release.seconds, (scope.deadline - uptime()) / 2))
-    released, waited = await_release([] if look.readings.error else look.devices, probe, release, settings)
+    devices = [] if look.readings.error else look.devices
+    released, waited = await_release(devices, probe, scope.release, scope.deadline, settings)
     if any(fault.check in _WORTH_A_SECOND_LOOK for fault in faults_in(judge_nvml(look, state, {}, settings))):
         time.sleep(max(0.0, min(settings.recheck_seconds, (scope.deadline - uptime()) / 4)))
     elif not waited:

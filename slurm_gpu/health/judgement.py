@@ -52,7 +52,7 @@ def expected_nvlinks(gpu: Gpu, look: Look, state: State, settings: HealthSetting
 
 
 def is_event_of(event: Event, look: Look, addresses: Sequence[str]) -> bool:
-    return look.whole_node or event.switch or event.address in addresses
+    return (look.whole_node and not look.readings.error) or event.switch or event.address in addresses
 
 
 def _judge_driver(readings: Readings) -> Finding:

@@ -10,14 +10,14 @@ from slurm_gpu.health.gres import Gres
 from slurm_gpu.health.inspection import Scope, inspect
 from slurm_gpu.health.judgement import Look, judge
 from slurm_gpu.health.processes import uptime
-from slurm_gpu.health.readings import Readings
+from slurm_gpu.health.readings import Offer, Readings
 from slurm_gpu.health.release import Release, is_in_use
 from slurm_gpu.health.state import State, Store
 
 
 def look_now(node: str, settings: HealthSettings) -> tuple[Look, list[Finding]]:
     store = Store(settings.state_dir, node, writable=False)
-    scope = Scope(node, uptime() + settings.deadline_seconds, Release(store.tenants))
+    scope = Scope(node, uptime() + settings.deadline_seconds, Release(node, store.tenants))
     look, findings = inspect(scope, store, settings)
     return look, memory.with_recent(memory.with_standing(findings, store.state, settings), store.state, settings)
 
@@ -27,8 +27,23 @@ def in_use(devices: Sequence[Device], node: str, settings: HealthSettings) -> li
     return [device.number for device in devices if is_in_use(device, tenants, settings)]
 
 
+def snapshot(node: str, settings: HealthSettings) -> Readings:
+    look, _ = look_now(node, settings)
+    offers = tuple(
+        Offer(each.number, each.gpu.nvml_index if each.gpu else None, each.uuid if each.instance else "", each.gpu_type)
+        for each in look.devices
+    )
+    return look.readings._replace(slurm_gpus=offers, slurm_count=look.believed)
+
+
 def _look_at(readings: Readings) -> Look:
-    return Look(readings, slurm_devices(Gres(), readings.gpus, {}), readings.uptime or 0.0, whole_node=True)
+    gpus = {gpu.nvml_index: gpu for gpu in readings.gpus}
+    instances = {instance.uuid: instance for gpu in readings.gpus for instance in gpu.instances}
+    devices = [
+        Device(number, None if index is None else gpus.get(index), instances.get(instance), gpu_type)
+        for number, index, instance, gpu_type in readings.slurm_gpus or ()
+    ] or slurm_devices(Gres(), readings.gpus, {})
+    return Look(readings, devices, readings.uptime or 0.0, readings.slurm_count, whole_node=True)
 
 
 def replay(readings: Readings, earlier: Readings | None, settings: HealthSettings) -> tuple[Look, list[Finding]]:

@@ -20,8 +20,8 @@ from slurm_gpu.health.summary import metrics_text, node_report
 from slurm_gpu.slurm import extra, node_control
 from slurm_gpu.slurm.node_control import NodeStatus
 
-# Slurm kills us at 60 s, and up to three calls of scontrol follow the probes.
-_PROBE_SECONDS = 58 - 3 * node_control.TIMEOUT_SECONDS
+# Slurm kills us at 60 s, and up to four calls of scontrol follow the probes.
+_PROBE_SECONDS = 58 - 4 * node_control.TIMEOUT_SECONDS
 _LEAST_DIAG_SECONDS = 10.0
 _NOT_HARDWARE = ("model", "release", "count", "diag")
 
@@ -41,11 +41,11 @@ def check_node(node: str, settings: HealthSettings) -> None:
         )
     )
     if status.is_idle:
-        _forget_ended_jobs(store, started)
+        _forget_ended_jobs(node, store, started)
 
     deadline = min(started + _PROBE_SECONDS, uptime() + settings.deadline_seconds)
     may_drain = status.is_idle and status.in_service
-    release = Release(store.tenants, seconds=settings.release_seconds if may_drain else 0.0)
+    release = Release(node, store.tenants, seconds=settings.release_seconds if may_drain else 0.0)
     look, findings = inspect(Scope(node, deadline, release), store, settings)
     if look.readings.dcgm_health and lacks_watches(look.readings.dcgm_health):
         dcgm.Dcgmi(settings.dcgmi, dcgm.SET_WATCHES, min(settings.dcgm_seconds, deadline - uptime())).reply()
@@ -58,7 +58,7 @@ def check_node(node: str, settings: HealthSettings) -> None:
     shown = memory.with_recent(findings, store.state, settings)
     report = node_report(look, shown, store.state, settings)
     try:
-        status = _act(node, status, findings, now, store, log, settings)
+        _act(node, status, findings, now, store, log, settings)
     finally:
         if settings.metrics_file:
             text = metrics_text(node, report, shown, bool(store.state.drain_reason))
@@ -66,10 +66,10 @@ def check_node(node: str, settings: HealthSettings) -> None:
     _publish(node, status, report, store, log)
 
 
-def _forget_ended_jobs(store: Store, before: float) -> None:
+def _forget_ended_jobs(node: str, store: Store, before: float) -> None:
     """Jobs whose epilog never reached us. A suspended job leaves the node idle too, but keeps its slurmstepd."""
     if job_ids := store.job_ids():
-        running = set(processes.step_daemons(processes.all_processes()).values())
+        running = set(processes.step_daemons(processes.all_processes(), node).values())
         for job_id in set(job_ids) - running:
             if (record := store.job(job_id)) is None or (record.tenant.started or 0) < before:
                 store.forget_job(job_id)
@@ -106,8 +106,7 @@ def _act(
     store: Store,
     log: Log,
     settings: HealthSettings,
-) -> NodeStatus:
-    """Carry out the decision. Returns the node's status as last read."""
+) -> None:
     first = drains.decide(status, store.state, findings, now, settings)
     if first.reason or first.resume:
         if first.reason and status.in_service:  # the Xids are used up, so keep them in case Slurm does not answer
@@ -115,7 +114,7 @@ def _act(
         # The probes took time, in which someone else may have drained or resumed the node.
         earlier, status = status, node_control.read_node(node)
         if (status.reason, status.is_drained) != (earlier.reason, earlier.is_drained):
-            return status
+            return
 
     def carry_out(state: State) -> State:
         decision = drains.decide(status, state, findings, now, settings)
@@ -128,7 +127,6 @@ def _act(
         return decision.state
 
     store.update(carry_out)
-    return status
 
 
 def _gist(report: extra.NodeReport) -> object:
@@ -142,4 +140,6 @@ def _publish(node: str, status: NodeStatus, report: extra.NodeReport, store: Sto
         return
     last = extra.parse_report(status.extra)
     if last is None or _gist(last) != _gist(report) or abs(report.time - last.time) > extra.REFRESH_SECONDS:
-        node_control.set_extra(node, extra.with_report(status.extra, report))
+        latest = node_control.read_node(node).extra  # the first read may be most of a minute old
+        if not extra.is_foreign(latest):
+            node_control.set_extra(node, extra.with_report(latest, report))

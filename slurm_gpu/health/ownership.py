@@ -90,8 +90,8 @@ def standing_of(
     if _is_system(process, census, system_names, ended.uid if ended else None):
         return Standing.SYSTEM, ""
 
-    # Jobs that have a prolog record or a user's process tell us their uid. Any other has nothing to lose.
-    namesakes = [tenant for tenant in census.live.values() if tenant.uid == process.uid]
+    on_this_node = (tenant for tenant in census.live.values() if tenant.id.isdecimal())
+    namesakes = [tenant for tenant in on_this_node if tenant.uid in (process.uid, None)]
     is_ours = ended and ended.uid == process.uid and ended.started is not None and process.started >= ended.started
     if ended and is_ours and not namesakes:
         return Standing.OWN, ended.id

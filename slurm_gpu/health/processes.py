@@ -1,5 +1,6 @@
 """What /proc says of processes and of Slurm's live jobs, and killing a process without hitting another."""
 
+import contextlib
 import os
 import re
 import signal
@@ -8,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 MAX_PID = 1 << 22
+_EXITING, _KERNEL_THREAD = 0x4, 0x200000  # flags in /proc/PID/stat
 _TICKS = os.sysconf("SC_CLK_TCK")
 # cgroup v1, then v2 by job id or SLUID. Below user@N.service a user can name cgroups at will.
 _JOB_CGROUP = (
@@ -47,20 +49,28 @@ def job_of_cgroup(cgroups: str) -> str:
 
 
 def read_process(pid: int) -> Process | None:
+    """None if it is gone, or is one of the kernel's threads, of which a large node has thousands."""
     try:
-        stat, status, cgroups = (_text(f"/proc/{pid}/{name}") for name in ("stat", "status", "cgroup"))
+        name, _, rest = _text(f"/proc/{pid}/stat").partition("(")[2].rpartition(")")
+        fields = rest.split()
+        if len(fields) < 20 or (flags := int(fields[6])) & _KERNEL_THREAD:
+            return None
+        uid, cgroups = re.search(r"(?m)^Uid:\s+(\d+)", _text(f"/proc/{pid}/status")), _text(f"/proc/{pid}/cgroup")
     except OSError:
         return None
-    name, _, rest = stat.partition("(")[2].rpartition(")")
-    fields = rest.split()
-    uid = re.search(r"(?m)^Uid:\s+(\d+)", status)
-    if not uid or len(fields) < 20:
+    if not uid:
         return None
     service = re.search(_SERVICE_CGROUP, cgroups)
-    is_exiting = fields[0] in "ZX" or bool(int(fields[6]) & 0x4)  # PF_EXITING
-    started = int(fields[19]) / _TICKS
-    job = job_of_cgroup(cgroups)
-    return Process(pid, name, int(uid[1]), int(fields[1]), started, is_exiting, job, service[1] if service else "")
+    return Process(
+        pid,
+        name,
+        uid=int(uid[1]),
+        parent=int(fields[1]),
+        started=int(fields[19]) / _TICKS,
+        dying=fields[0] in "ZX" or bool(flags & _EXITING),
+        job=job_of_cgroup(cgroups),
+        service=service[1] if service else "",
+    )
 
 
 def all_processes() -> dict[int, Process]:
@@ -78,17 +88,29 @@ def lineage(process: Process, table: dict[int, Process]) -> Iterator[Process]:
         current = table.get(current.parent)
 
 
-def step_daemons(table: dict[int, Process]) -> dict[int, str]:
-    """The job of each slurmstepd, by pid. Anyone can take that name, so the owner must be slurmd's."""
+def _node_of_step(pid: int, job: str) -> str:
+    """From its socket, SPOOL/NODE_JOB.STEP. Empty if that cannot be seen."""
+    sockets = set()
+    with contextlib.suppress(OSError):
+        for entry in os.scandir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                sockets.add(os.readlink(entry.path))
+        for inode, node in re.findall(rf"(?m) (\d+) /.*/([^/\n]+)_{job}\.[\d.]+$", _text(f"/proc/{pid}/net/unix")):
+            if f"socket:[{inode}]" in sockets:
+                return str(node)
+    return ""
+
+
+def step_daemons(table: dict[int, Process], node: str) -> dict[int, str]:
+    """The job of each slurmstepd, by pid. A job of another slurmd on this host reads `12 on NODE`."""
     jobs = {}
     for process in table.values():
+        # Anyone can take that name, so the owner must be slurmd's.
         if process.name == "slurmstepd" and process.uid in (0, os.getuid()):
-            try:
-                title = re.match(r"slurmstepd: \[(\d+)[.\]]", _text(f"/proc/{process.pid}/cmdline"))
-            except OSError:
-                continue
-            if title:
-                jobs[process.pid] = title[1]
+            with contextlib.suppress(OSError):
+                if title := re.match(r"slurmstepd: \[(\d+)[.\] ]", _text(f"/proc/{process.pid}/cmdline")):
+                    its_node = _node_of_step(process.pid, title[1])
+                    jobs[process.pid] = title[1] if its_node in ("", node) else f"{title[1]} on {its_node}"
     return jobs
 
 

@@ -94,6 +94,15 @@ class Reply(NamedTuple):
     output: str
 
 
+class Offer(NamedTuple):
+    """What stands behind one of Slurm's indices."""
+
+    number: int
+    nvml_index: int | None = None
+    instance: str = ""  # a MIG UUID
+    gpu_type: str = ""
+
+
 class Readings(NamedTuple):
     gpus: tuple[Gpu, ...] = ()
     error: str = ""  # of NVML as a whole
@@ -102,6 +111,9 @@ class Readings(NamedTuple):
     events: tuple[Event, ...] = ()
     kernel_log_error: str = ""
     dcgm_health: Reply | None = None
+    # Slurm's side, which a snapshot carries so that it replays alike anywhere.
+    slurm_gpus: tuple[Offer, ...] | None = None
+    slurm_count: int | None = None
 
 
 def pci_address(domain: int, bus: int, device: int) -> str:

@@ -61,7 +61,10 @@ def _record(kind: Any, value: dict[str, Any], prefix: str) -> Any:
 
 
 def dump(record: Any, version: int, indent: int | None = None) -> bytes:
-    return json.dumps({"format": version, **plain(record)}, indent=indent).encode() + b"\n"
+    """Top-level fields at their default are left out."""
+    defaults = record._field_defaults
+    fields = {key: value for key, value in record._asdict().items() if key not in defaults or value != defaults[key]}
+    return json.dumps({"format": version, **plain(fields)}, indent=indent).encode() + b"\n"
 
 
 def load(kind: type[Record], version: int, path: str) -> Record:

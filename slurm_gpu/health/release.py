@@ -16,11 +16,13 @@ from slurm_gpu.health.processes import MAX_PID, Process, uptime
 from slurm_gpu.health.readings import Client, Gpu
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.25
+_LONGEST_SHARE = 0.75  # of the time left, so that the GPUs can be read once more
 
 
 class Release(NamedTuple):
     """How to go about it."""
 
+    node: str
     recorded_jobs: Callable[[], Sequence[Tenant]]
     job: Tenant | None = None  # that the hook runs for
     ended: bool = False
@@ -31,6 +33,7 @@ class _Look(NamedTuple):
     findings: list[Finding]
     own: list[tuple[Device, Process]]
     unsettled: bool  # something may yet leave
+    dying: bool
 
 
 def _describe(process: Process, job: str) -> str:
@@ -60,7 +63,7 @@ def is_in_use(device: Device, tenants: Sequence[Tenant], settings: HealthSetting
 
 def _take_census(release: Release) -> Census:
     table = processes.all_processes()
-    steps = processes.step_daemons(table)
+    steps = processes.step_daemons(table, release.node)
     live = live_jobs(table, steps, release.recorded_jobs(), release.job.id if release.job else "")
     return Census(table, steps, live, table[os.getpid()].service if os.getpid() in table else "")
 
@@ -81,7 +84,7 @@ def _judge_holder(process: Process, standing: Standing, job: str, killed: bool) 
 
 def _look(devices: Sequence[Device], release: Release, settings: HealthSettings, killed: set[int]) -> _Look:
     findings: list[Finding] = []
-    own, unsettled, census = [], False, None
+    own, unsettled, dying, census = [], False, False, None
     for device in devices:
         gpu = device.gpu
         if gpu is None or gpu.error:
@@ -104,7 +107,9 @@ def _look(devices: Sequence[Device], release: Release, settings: HealthSettings,
                 standing, job = standing_of(holder, [device.uuid], census, ended, settings.system_processes)
                 found += filter(None, [_judge_holder(holder, standing, job, holder.pid in killed)])
                 own += [(device, holder)] if standing is Standing.OWN else []
-                unsettled |= standing in (Standing.OWN, Standing.STRAY)
+                dying |= holder.dying
+                may_be_own = standing is Standing.DOUBTFUL and ended is not None and ended.uid == holder.uid
+                unsettled |= may_be_own or standing in (Standing.OWN, Standing.STRAY)
             if not holders and not any(device.uuid in tenant.uuids for tenant in census.live.values()):
                 unsettled = True
                 found.append(_judge_unseen(clients, used if holds_memory else 0))
@@ -112,7 +117,7 @@ def _look(devices: Sequence[Device], release: Release, settings: HealthSettings,
             each._replace(gpu=device.number, uuid=gpu.uuid)
             for each in found or [Finding("release", Verdict.OK, "has no leftover process")]
         )
-    return _Look(findings, own, unsettled)
+    return _Look(findings, own, unsettled, dying)
 
 
 def _judge_unseen(clients: Sequence[Client], used_mib: int) -> Finding:
@@ -123,7 +128,7 @@ def _judge_unseen(clients: Sequence[Client], used_mib: int) -> Finding:
 
 
 def await_release(
-    devices: Sequence[Device], probe: Probe, release: Release, settings: HealthSettings
+    devices: Sequence[Device], probe: Probe, release: Release, deadline: float, settings: HealthSettings
 ) -> tuple[list[Finding], bool]:
     """The findings, once the GPUs are free or the time is up, and whether we had to wait."""
     if settings.checks.get("release") == "off":
@@ -132,8 +137,13 @@ def await_release(
     may_kill = settings.kill_leftovers and not settings.report_only
     killed: set[int] = set()
     kills = []
-    while (look := _look(devices, release, settings, killed)).unsettled and uptime() - started < release.seconds:
-        if may_kill and uptime() - started >= min(settings.kill_after_seconds, release.seconds / 2):
+    longest = (deadline - started) * _LONGEST_SHARE
+    while (look := _look(devices, release, settings, killed)).unsettled:
+        # Freeing a great deal of pinned memory takes a while, and is no fault.
+        patience = min(release.seconds * (2 if look.dying else 1), longest)
+        if uptime() - started >= patience:
+            break
+        if may_kill and uptime() - started >= min(settings.kill_after_seconds, patience / 2):
             for device, process in look.own:
                 if process.pid not in killed and release.job and processes.kill(process):
                     killed.add(process.pid)

@@ -99,11 +99,13 @@ class JobRecord(NamedTuple):
 class Store:
     """Trouble with the folder never stops a check: it goes on from memory, and `problems` says why."""
 
-    def __init__(self, state_dir: str, node: str, writable: bool = True) -> None:
+    def __init__(self, state_dir: str, node: str, writable: bool = True, wait_until: float | None = None) -> None:
+        """`wait_until` is when to stop waiting for the lock."""
         if not node or "/" in node or node.startswith("."):
             raise UserError(f"{node!r} is not a node name")
         self.folder = f"{state_dir}/{node}"
         self.boot = boot_id()
+        self._wait_until = wait_until
         self.problems: dict[str, None] = {}
         self.state = State(self.boot)
         self._usable = self._prepare(state_dir, writable)
@@ -188,7 +190,7 @@ class Store:
             if self._writable:
                 # Unreadable to users, who could otherwise hold it.
                 descriptor = os.open(f"{self.folder}/lock", os.O_WRONLY | os.O_CREAT, 0o600)
-                _lock(descriptor)
+                _lock(descriptor, self._wait_until or uptime() + _LOCK_SECONDS)
         except OSError as error:
             self._writable = False
             self.problems[f"cannot lock {self.folder}: {error.strerror}"] = None
@@ -199,8 +201,7 @@ class Store:
                 os.close(descriptor)
 
 
-def _lock(descriptor: int) -> None:
-    deadline = uptime() + _LOCK_SECONDS
+def _lock(descriptor: int, deadline: float) -> None:
     while True:
         try:
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -50,6 +50,7 @@ def kernel_log_path(folder: Path, node: str) -> Path:
 
 def install_hooks(folder: Path, nodes: Mapping[str, tuple[str, int]]) -> tuple[dict[str, str], str]:
     """Write each node's readings and the launchers. Returns the slurm.conf settings and the `[health]` section."""
+    shutil.rmtree(folder / "health", ignore_errors=True)  # what an earlier cluster's checks remembered
     (folder / "gpus").mkdir(parents=True, exist_ok=True)
     for node, (gpu_type, count) in nodes.items():
         gpus = tuple(healthy_gpu(node, index, gpu_type) for index in range(count))
