@@ -50,7 +50,9 @@ NODES, GPUS_PER_NODE, LOAD = 4, 4, 1.15
 USUAL_SECONDS = {"ann": 5, "bob": 8, "cyd": 12, "dee": 20, "eli": 40}
 GRACE, RESTART = 2, 2
 STARTING = threading.Lock()  # MariaDB servers that start together delete each other's temporary files
-SITE = Site(backfill_seconds=5, backfill_resolution=1, fairshare_seconds=60, handover_seconds=1, requeue_seconds=3)
+SITE = Site(backfill_seconds=5, backfill_resolution=1, fairshare_seconds=60)
+# Where the real timers stand is not known, and one wide job's luck can move the mean by a tenth.
+TIMER_PHASES = [step / 4 - 2.5 for step in range(20)]
 SCHEDULER = f"""
 round_seconds = 2
 mode = "lead"
@@ -145,7 +147,7 @@ def run_leg(name: str, count: int, seed: int) -> tuple[bool, list[str]]:
                 sandbox.add_account(account)
             jobs = []
             with daemon(sandbox, leg.policy):
-                begin = time.time() + 3
+                begin = time.time() + 5
                 for job in make_jobs(count, seed, leg.time_limits):
                     time.sleep(max(0, begin + job.submit - time.time()))
                     submit(sandbox, job, leg.preempt)
@@ -159,12 +161,16 @@ def run_leg(name: str, count: int, seed: int) -> tuple[bool, list[str]]:
     completion = statistics.fmean(end - zero - job.submit for job, end in zip(jobs, ends, strict=True))
     real = completion - statistics.fmean(job.duration for job in jobs)
     scenario = Scenario(leg.policy, settings=settings, preempt_share=float(leg.preempt), site=SITE)
-    summary = simulate(Workload(name, jobs, Counter()), parse_nodes(f"{NODES}x{GPUS_PER_NODE}"), scenario).summary
-    error = summary["mean_wait_s"] / real - 1
+    hosts = parse_nodes(f"{NODES}x{GPUS_PER_NODE}")
+    shifted = ([job._replace(submit=job.submit + phase) for job in jobs] for phase in TIMER_PHASES)
+    runs = [simulate(Workload(name, moved, Counter()), hosts, scenario).summary for moved in shifted]
+    waits = [run["mean_wait_s"] for run in runs]
+    error = statistics.fmean(waits) / real - 1
     met = abs(error) <= leg.tolerance and real >= completion / 2
+    preemptions = f"{states.count('REQUEUED')}/{statistics.fmean(run['preemptions'] for run in runs):.0f}"
     return met, [
-        *(name, f"{real:.1f}", f"{summary['mean_wait_s']:.1f}", f"{error:+.1%}", f"{real / completion:.0%}"),
-        *(f"{states.count('REQUEUED')}/{summary['preemptions']}", "met" if met else "MISSED"),
+        *(name, f"{real:.1f}", f"{statistics.fmean(waits):.1f}", f"{min(waits):.0f}-{max(waits):.0f}", f"{error:+.1%}"),
+        *(f"{real / completion:.0%}", preemptions, "met" if met else "MISSED"),
     ]
 
 
@@ -178,7 +184,7 @@ def main() -> int:
         parser.error(f"no such leg: {', '.join(unknown)}")
     with ThreadPoolExecutor(len(LEGS)) as threads:
         results = list(threads.map(lambda leg: run_leg(leg, arguments.jobs, arguments.seed), arguments.legs or LEGS))
-    header = ["LEG", "REAL_WAIT_S", "SIMULATED_S", "ERROR", "WAIT_SHARE", "PREEMPTIONS_REAL/SIM", "TARGET"]
+    header = ["LEG", "REAL_WAIT_S", "SIMULATED_S", "RANGE", "ERROR", "WAIT_SHARE", "PREEMPTIONS_REAL/SIM", "TARGET"]
     print(table([header, *(row for _, row in results)]))
     return int(not all(met for met, _ in results))
 

@@ -32,7 +32,7 @@ class Adaptive(Tiresias):
     # Waits are measured against the busy length, so that ageing suits a cluster of hours and one of weeks alike.
     PATIENCE = 1.0
     PROMOTION = 4.0
-    MOST_AGEING = 50.0
+    MOST_AGEING = 100.0
     FAIRNESS_POWER = 3.0
     # Forecasts are rough, so an eviction must promise this many times the completions that it puts off.
     EVICTION_MARGIN = 2.0

@@ -13,7 +13,7 @@ REMEMBER_SECONDS = 120.0
 USUAL_PROMOTION_WAIT = 2 * 86400.0
 # As shares of the wait that earns promotion: the pause between two promotions in one group, without which an old
 # flood would take every GPU that comes free, and how long a promoted job then runs safe from eviction.
-PROMOTION_PAUSE, PROMOTED_RUN = 1 / 48, 1 / 4
+PROMOTION_PAUSE, PROMOTED_RUN = 1 / 8, 1 / 4
 
 
 class Charge(NamedTuple):

@@ -22,10 +22,10 @@ class Site(NamedTuple):
     backfill_resolution: Annotated[float, About("bf_resolution", 0.1, 3600)] = 60.0
     fairshare_seconds: Annotated[float, About("PriorityCalcPeriod, in seconds", 1, 1e9)] = 300.0
     fairshare_half_life: Annotated[float, About("PriorityDecayHalfLife, in seconds", 1, 1e12)] = 7 * 86400.0
-    fairshare_weight: Annotated[int, About("PriorityWeightFairshare", 0, 1e7)] = 100_000
+    fairshare_weight: Annotated[int, About("PriorityWeightFairshare", 1000, 1e7)] = 100_000
     pass_seconds: Annotated[float, About("How often slurmctld looks whether a main pass is due", 0.01, 3600)] = 1.0
-    handover_seconds: Annotated[float, About("From the last victim's exit to the next job's start", 0, 3600)] = 2.0
-    requeue_seconds: Annotated[float, About("From then until the victims are eligible again", 0.1, 3600)] = 5.0
+    handover_seconds: Annotated[float, About("From the last victim's exit to the nodes' reopening", 0, 30)] = 1.0
+    requeue_seconds: Annotated[float, About("From the waiting job's start until its victims may run", 0.1, 3600)] = 3.0
     quiet_rounds: Annotated[int, About("While no job comes or goes, one round in this many is planned", 1, 1e6)] = 10
 
 

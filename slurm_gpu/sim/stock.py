@@ -63,12 +63,12 @@ class StockSlurm(Engine):
         self.fair_tree.charge(task.spec.user, -task.gpus, self.now)
 
     def _main_passes(self) -> None:
-        for pool in self._pass_due:
+        due, self._pass_due = self._pass_due, {}
+        for pool in due:
             if self._could_start_any(pool):
                 self._main_pass(pool)
                 if self._could_start_any(pool):
                     self._call_backfill(pool)
-        self._pass_due.clear()
 
     def _could_start_any(self, pool: Pool) -> bool:
         nodes = self.open_nodes[pool]

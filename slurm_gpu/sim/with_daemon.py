@@ -3,10 +3,11 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from slurm_gpu.config.scheduler import SchedulerSettings
-from slurm_gpu.model import Eviction, Job, Node, Snapshot, State, Write
+from slurm_gpu.model import Eviction, Job, Node, Snapshot, Write
 from slurm_gpu.policy.free import Allocation, Host
 from slurm_gpu.policy.ladder import blending_ladder, leading_ladder
 from slurm_gpu.sim.pool import Pool
@@ -15,26 +16,33 @@ from slurm_gpu.sim.stock import StockSlurm, next_tick
 from slurm_gpu.sim.task import Task
 from slurm_gpu.sim.workload import Workload
 
-# Rounds for which a job evicts nobody after a hand-over that did not start it.
-_BACK_OFF_ROUNDS = 10
+# As in the daemon: how long a job has to start on the GPUs freed for it, and for how long, doubling each time,
+# one that did not then evicts nobody.
+_START_WITHIN, _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 45.0, 60.0, 3600.0
 
 
-class Handover(NamedTuple):
+@dataclass
+class Handover:
     task: Task
     victims: tuple[Task, ...]
     node_names: tuple[str, ...]
-    nodes: int
+    reserved: int  # the nodes on which nothing may start for now
+    warned: float
+    requeued: list[Task] | None = None  # None during the grace time
 
 
 class WithDaemon(StockSlurm):
     def __init__(self, workload: Workload, hosts: Sequence[Host], scenario: Scenario) -> None:
         super().__init__(workload, hosts, scenario)
         weight = self.site.fairshare_weight
-        self.ladder = blending_ladder(weight) if self.settings.mode == "blend" else leading_ladder(weight)
+        # The very top rung is for a job whose victims are leaving.
+        *self.ladder, self._top_rung = (
+            blending_ladder(weight) if self.settings.mode == "blend" else leading_ladder(weight)
+        )
         self._lines: dict[int, deque[Job]] = defaultdict(deque)
         self._values: dict[str, int] = {}
         self._handovers: dict[str, Handover] = {}
-        self._backing_off: dict[str, float] = {}
+        self._back_offs: dict[str, tuple[float, float]] = {}  # since when, and for how long
         self._changed: set[Pool] = set()
         self._next_round = math.inf
         self._last_full_round = -math.inf
@@ -54,6 +62,10 @@ class WithDaemon(StockSlurm):
 
     def finished(self, task: Task) -> None:
         super().finished(task)
+        self._back_offs.pop(task.job.id, None)
+        for handover in self._handovers.values():
+            if task in handover.victims and not any(victim.allocation for victim in handover.victims):
+                self._requeue(handover)
         self._note_change(task.pool)
 
     def start(self, task: Task, allocation: Allocation) -> None:
@@ -64,6 +76,8 @@ class WithDaemon(StockSlurm):
         self._values.pop(task.job.id, None)
         super().start(task, allocation)
         self._note_change(task.pool)
+        if handover := self._handovers.get(task.job.id):
+            self._close(handover)
         if task.job.request.terms:
             self.at(self.now + self.settings.min_run_seconds, self._check_on, task, task.turn)
 
@@ -112,11 +126,9 @@ class WithDaemon(StockSlurm):
             [task.job for pool in pools for task in pool.running],
             [node for pool in pools for node in self._nodes_of(pool)],
         )
-        self._backing_off = {job_id: until for job_id, until in self._backing_off.items() if until > self.now}
+        passed_over = {job_id for job_id, (since, seconds) in self._back_offs.items() if self.now < since + seconds}
         handovers = {job_id: handover.node_names for job_id, handover in self._handovers.items()}
-        plan = self.scheduler.plan(
-            snapshot, self.ladder, self._values, handovers=handovers, passed_over=self._backing_off
-        )
+        plan = self.scheduler.plan(snapshot, self.ladder, self._values, handovers=handovers, passed_over=passed_over)
         for write in plan.writes:
             self._write(write)
         if len(plan.writes) == self.settings.writes_per_round:
@@ -135,9 +147,7 @@ class WithDaemon(StockSlurm):
         return nodes
 
     def _write(self, write: Write) -> None:
-        task = self.active.get(write.job_id)
-        if task is None or task.job.state is not State.PENDING or task.line not in self._lines:
-            return  # it started elsewhere during its hand-over
+        task = self.active[write.job_id]
         factors = self.pending[task.pool].site_factors
         if write.value:
             factors[task] = self._values[write.job_id] = write.value
@@ -148,31 +158,41 @@ class WithDaemon(StockSlurm):
     def _warn(self, eviction: Eviction) -> None:
         task, victims = self.active[eviction.job.id], tuple(self.active[victim.id] for victim in eviction.victims)
         nodes = sum(1 << self._positions[name] for name in eviction.nodes)
-        # The victims' other nodes are not reserved, but no second eviction may pick the same victims.
-        involved = {*eviction.nodes, *(task.pool.hosts[node].name for own in victims for node, _ in own.allocation)}
-        self._handovers[task.job.id] = handover = Handover(task, victims, tuple(involved), nodes)
+        self._handovers[task.job.id] = handover = Handover(task, victims, eviction.nodes, nodes, self.now)
         self.open_nodes[task.pool] &= ~nodes
         grace = max(victim.job.request.terms.grace for victim in victims if victim.job.request.terms)
-        self.at(self.now + grace, self._requeue, handover, grace)
+        self.at(self.now + grace, self._requeue, handover)
 
-    def _requeue(self, handover: Handover, grace: float) -> None:
-        """A victim saved its work at the warning, so what it did in its grace time is lost."""
-        for victim in handover.victims:
-            if victim.allocation:
-                wasted = min(grace, max(0.0, self.now - victim.working_from))
-                self.evict(victim)
-                victim.work += wasted * victim.pace
-                victim.lost += wasted * victim.gpus
-                self.at(self.now + self.site.handover_seconds + self.site.requeue_seconds, self.enqueue, victim)
-        self.at(self.now + self.site.handover_seconds, self._hand_over, handover)
+    def _requeue(self, handover: Handover) -> None:
+        """A victim saved its work at the warning, so what it has done since is lost."""
+        if handover.requeued is not None or self._handovers.get(handover.task.job.id) is not handover:
+            return
+        handover.requeued = [victim for victim in handover.victims if victim.allocation]
+        for victim in handover.requeued:
+            wasted = max(0.0, self.now - max(handover.warned, victim.working_from))
+            self.evict(victim)
+            victim.work += wasted * victim.pace
+            victim.lost += wasted * victim.gpus
+        self.pending[handover.task.pool].site_factors[handover.task] = self._top_rung
+        self.at(self.now + self.site.handover_seconds, self._open, handover)
+        self.at(self.now + _START_WITHIN, self._close, handover)
 
-    def _hand_over(self, handover: Handover) -> None:
-        self.open_nodes[handover.task.pool] |= handover.nodes
+    def _open(self, handover: Handover) -> None:
+        self.open_nodes[handover.task.pool] |= handover.reserved
+        handover.reserved = 0
         self.call_pass(handover.task.pool)
-        self.at(self.now + self.site.requeue_seconds, self._conclude, handover.task)
 
-    def _conclude(self, task: Task) -> None:
+    def _close(self, handover: Handover) -> None:
+        """The job has started, there or elsewhere, or has had its chance."""
+        task = handover.task
+        if self._handovers.get(task.job.id) is not handover:
+            return
         del self._handovers[task.job.id]
-        if task.job.state is State.PENDING:
-            self._backing_off[task.job.id] = self.now + _BACK_OFF_ROUNDS * self.settings.round_seconds
+        self._open(handover)
+        for victim in handover.requeued or ():
+            self.at(self.now + self.site.requeue_seconds, self.enqueue, victim)
+        if not task.allocation:
+            _, seconds = self._back_offs.get(task.job.id, (0, _FIRST_BACK_OFF / 2))
+            self._back_offs[task.job.id] = self.now, min(_LONGEST_BACK_OFF, 2 * seconds)
+            self.pending[task.pool].site_factors[task] = self._values.setdefault(task.job.id, self.ladder[-1])
         self._note_change(task.pool)

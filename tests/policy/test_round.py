@@ -106,7 +106,7 @@ def test_an_old_flood_is_promoted_one_job_at_a_time_with_a_pause():
     assert order(sched, now, [*flood, fresh]) == ["0", "new", "1", "2"]
     sched.observe(running(0, "ann", now)._replace(submit=0.0, eligible=0.0), now)
     assert order(sched, now + 60, [*flood[1:], fresh]) == ["new", "1", "2"]
-    assert order(sched, now + HOUR, [*flood[1:], fresh]) == ["1", "new", "2"]
+    assert order(sched, now + 6 * HOUR, [*flood[1:], fresh]) == ["1", "new", "2"]
 
 
 def test_a_full_gpu_type_does_not_crowd_another_out_of_the_front():
