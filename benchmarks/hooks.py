@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import slurm_gpu
-from slurm_gpu.health.nvml import GPU_FIELDS, LINK_FIELDS
+from slurm_gpu.health.nvml import GPU_FIELDS, LINK_ERROR_FIELDS, LINK_STATE
 from slurm_gpu.text import table
 from tests.health.standin import Node, build_library
 
@@ -31,7 +31,8 @@ def ask(query, *arguments):
     except (nv.NVMLError, AttributeError):
         return None
 def fields(gpu, requests):
-    return [item.value.ullVal for item in ask("FieldValues", gpu, requests) or () if not item.nvmlReturn]
+    items = zip(requests, requests and ask("FieldValues", gpu, requests) or ())
+    return {{request: item.value.uiVal for request, item in items if not item.nvmlReturn}}
 nv.nvmlInit()
 nv.nvmlSystemGetDriverVersion()
 for index in range(nv.nvmlDeviceGetCount()):
@@ -43,8 +44,9 @@ for index in range(nv.nvmlDeviceGetCount()):
     ask("MemoryInfo", gpu, nv.nvmlMemory_v2)
     ask("SramEccErrorStatus", gpu, byref(nv.c_nvmlEccSramErrorStatus_v1_t()))
     ask("GpuFabricInfoV", gpu, byref(nv.c_nvmlGpuFabricInfo_v3_t()))
-    fields(gpu, [(field, 0) for field in {GPU_FIELDS}])
-    fields(gpu, [(field, link) for field in {LINK_FIELDS} for link in range(18)])
+    if fields(gpu, [(field, 0) for field in {GPU_FIELDS}]).get((91, 0)) != 0:
+        links = fields(gpu, [({LINK_STATE}, link) for link in range(nv.NVML_NVLINK_MAX_LINKS)])
+        fields(gpu, [(field, link) for field in {LINK_ERROR_FIELDS} for _, link in links])
 nv.nvmlShutdown()
 """
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from slurm_gpu.errors import UserError
 
 _FOLDERS = ("/etc/slurm", "/run/slurm/conf", "/etc/slurm-llnl", "/usr/local/etc")
+_DEVICE_FILE = r"/nvidia(\d+)$"
 _MAX_FILES = 4096
 _MAX_INCLUDE_DEPTH = 8
 
@@ -18,7 +19,7 @@ class Entry(NamedTuple):
 
     @property
     def minor(self) -> int | None:
-        found = re.search(r"/nvidia(\d+)$", self.file)
+        found = re.search(_DEVICE_FILE, self.file) or re.search(_DEVICE_FILE, os.path.realpath(self.file))
         return int(found[1]) if found else None
 
 
@@ -29,7 +30,7 @@ class Gres(NamedTuple):
     @property
     def is_other_vendor(self) -> bool:
         if self.entries:
-            return all(entry.minor is None for entry in self.entries)
+            return any(entry.minor is None for entry in self.entries)
         return self.autodetect in ("rsmi", "oneapi", "nrt")
 
 

@@ -37,10 +37,13 @@ def node_name() -> str:
 
 
 def _believed(gres: Gres, state: State, now: float) -> int | None:
+    minors = {entry.minor for entry in gres.entries if os.path.exists(entry.file)}
+    if len({entry.minor for entry in gres.entries}) < len(gres.entries):  # several indices on one GPU
+        return len(minors)
     if state.declared and now - state.declared_at < _DECLARED_FRESH_SECONDS:
         return sum(state.declared.values())
     # A line that all nodes share may name more files than this one has. A lost GPU keeps its file.
-    return sum(os.path.exists(entry.file) for entry in gres.entries) or None
+    return len(minors) or None
 
 
 def _choose(scope: Scope, gres: Gres, readings: Readings, state: State) -> list[Device]:
@@ -104,7 +107,7 @@ def _probe_gpus(scope: Scope, gres: Gres, store: Store, settings: HealthSettings
 def inspect(scope: Scope, store: Store, settings: HealthSettings) -> tuple[Look, list[Finding]]:
     gres = read_gres(find_gres_conf(settings.gres_conf), scope.node)
     if gres.is_other_vendor:
-        reason = "GPUs not checked: gres.conf names no NVIDIA device on this node"
+        reason = "GPUs not checked: gres.conf gives this node GPUs that are not NVIDIA's"
         return Look(Readings(error="OTHER_VENDOR"), (), uptime()), [Finding("driver", Verdict.UNCHECKED, reason)]
     seconds = min(settings.dcgm_seconds, scope.deadline - uptime())
     health = None if settings.checks.get("dcgm") == "off" else dcgm.Dcgmi(settings.dcgmi, dcgm.CHECK_HEALTH, seconds)

@@ -46,7 +46,9 @@ def _address(parts: list[str]) -> str:
 
 def events_after(log: bytes, cursor: int) -> tuple[list[Event], int]:
     """The events with a sequence number above the cursor, and the new cursor. Raises ValueError."""
-    lines = [line for line in log.split(b"\n")[:-1] if line and line[0] != 32]  # indented lines are metadata
+    lines = [line for line in log.splitlines() if line and line[0] != 32]  # indented lines are metadata
+    if len(lines) > 1 and not log.endswith(b"\n") and not re.search(rb"\): \d+,", lines[-1]):
+        lines.pop()  # may still be being written
     newest = next(filter(None, (re.match(_HEADER, line) for line in reversed(lines))), None)
     if lines and not newest:
         raise ValueError("not in the format of /dev/kmsg (priority,sequence,microseconds,flags;text)")

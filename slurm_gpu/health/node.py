@@ -59,11 +59,11 @@ def check_node(node: str, settings: HealthSettings) -> None:
     report = node_report(look, shown, store.state, settings)
     try:
         _act(node, status, findings, now, store, log, settings)
+        _publish(node, status, report, store, log)
     finally:
         if settings.metrics_file:
             text = metrics_text(node, report, shown, bool(store.state.drain_reason))
             write_atomically(settings.metrics_file, text.encode(), 0o644, sync=False)
-    _publish(node, status, report, store, log)
 
 
 def _forget_ended_jobs(node: str, store: Store, before: float) -> None:

@@ -1,6 +1,6 @@
 """The only module that calls NVML. Any call can block for ever, so `probe` runs it in a child process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from ctypes import byref
 from typing import Any
 
@@ -20,10 +20,12 @@ GPU_FIELDS = (
     *(_ECC_CORRECTED, _ECC_UNCORRECTED, _RETIRED_SINGLE, _RETIRED_DOUBLE, _RETIRED_PENDING),
     *(_LINK_COUNT, _PCIE_REPLAYS, _REMAP_PENDING, _REMAP_FAILED, _RECOVERY_ACTION),
 )
-_LINK_STATE = 165
+LINK_STATE = 165
 _LINK_RETRIES = (161, 162, 213, 214)  # replays and recoveries: up to Hopper, then from Blackwell
 _LINK_CRC = (163, 219)
-LINK_FIELDS = (_LINK_STATE, *_LINK_RETRIES, *_LINK_CRC)
+LINK_ERROR_FIELDS = (*_LINK_RETRIES, *_LINK_CRC)
+
+Values = dict[int, dict[int, int]]  # by field, then by link
 
 
 def _error_name(code: int) -> str:
@@ -45,23 +47,26 @@ def _ask(query: str, *arguments: Any) -> Any:
         return None
 
 
-def _fill(query: str, handle: Any, structure: Any) -> Any:
-    return None if _ask(query, handle, byref(structure)) is None else structure
+def _fill(query: str, handle: Any, structure: str) -> Any:
+    """For a query that fills in a structure, which the binding may not have either."""
+    filled = getattr(nv, structure)() if hasattr(nv, structure) else None
+    return None if filled is None or _ask(query, handle, byref(filled)) is None else filled
 
 
-def _fields(handle: Any, requests: list[tuple[int, int]]) -> dict[int, list[int]]:
-    """By field, the values of the requests that were answered."""
-    answered: dict[int, list[int]] = {}
-    for (field, _), item in zip(requests, (requests and _ask("FieldValues", handle, requests)) or (), strict=False):
+def _fields(handle: Any, fields: Iterable[int], links: Collection[int] = (0,)) -> Values:
+    """Those that were answered. The call succeeds as a whole, so each item has its own error."""
+    requests = [(field, link) for field in fields for link in links]
+    answered: Values = {}
+    for (field, link), item in zip(requests, (requests and _ask("FieldValues", handle, requests)) or (), strict=False):
         if not (code := item.nvmlReturn):
-            answered.setdefault(field, []).append(int(getattr(item.value, _VALUE_MEMBERS[item.valueType])))
+            answered.setdefault(field, {})[link] = int(getattr(item.value, _VALUE_MEMBERS[item.valueType]))
         elif code in _FAULT_CODES:
             raise nv.NVMLError(code)
     return answered
 
 
-def _total(values: dict[int, list[int]], *fields: int) -> int | None:
-    answered = [value for field in fields for value in values.get(field, ())]
+def _total(values: Values, *fields: int) -> int | None:
+    answered = [value for field in fields for value in values.get(field, {}).values()]
     return sum(answered) % 2**64 if answered else None
 
 
@@ -76,11 +81,22 @@ def _instances(handle: Any) -> tuple[Instance, ...]:
     return tuple(sorted((Instance(*parts) for parts in found if None not in parts), key=lambda each: each[1:]))
 
 
-def _links_up(handle: Any, count: int | None, states: list[int] | None) -> int | None:
-    if states is None:  # an older driver
-        links = range(nv.NVML_NVLINK_MAX_LINKS if count is None else count)
-        states = [state for link in links if (state := _ask("NvLinkState", handle, link)) is not None]
-    return sum(state != 0 for state in states) if states else None  # 2 is asleep, which is healthy
+def _link_states(handle: Any) -> dict[int, int]:
+    """A GPU's links need not be numbered without gaps, so ask for every number."""
+    links = range(nv.NVML_NVLINK_MAX_LINKS)
+    return _fields(handle, [LINK_STATE], links).get(LINK_STATE) or {
+        link: state
+        for link in links
+        if (state := _ask("NvLinkState", handle, link)) is not None  # older drivers
+    }
+
+
+def _fabric(handle: Any) -> Any:
+    return (
+        _fill("GpuFabricInfoV", handle, "c_nvmlGpuFabricInfo_v3_t")
+        or _fill("GpuFabricInfoV", handle, "c_nvmlGpuFabricInfo_v2_t")
+        or _fill("GpuFabricInfo", handle, "c_nvmlGpuFabricInfo_t")
+    )
 
 
 def _usage(handle: Any, gpu: Gpu) -> Gpu:
@@ -104,9 +120,10 @@ def _usage(handle: Any, gpu: Gpu) -> Gpu:
 
 
 def _health(handle: Any, gpu: Gpu) -> Gpu:
-    values = _fields(handle, [(field, 0) for field in GPU_FIELDS])
-    link_count = _total(values, _LINK_COUNT)
-    values |= _fields(handle, [(field, link) for field in LINK_FIELDS for link in range(link_count or 0)])
+    values = _fields(handle, GPU_FIELDS)
+    has_no_links = _total(values, _LINK_COUNT) == 0
+    links = {} if has_no_links else _link_states(handle)
+    values |= _fields(handle, LINK_ERROR_FIELDS, links)
     counters = {
         readings.ECC_CORRECTED: _total(values, _ECC_CORRECTED),
         readings.ECC_UNCORRECTED: _total(values, _ECC_UNCORRECTED),
@@ -114,10 +131,8 @@ def _health(handle: Any, gpu: Gpu) -> Gpu:
         readings.NVLINK_RETRIES: _total(values, *_LINK_RETRIES),
         readings.PCIE_REPLAYS: _total(values, _PCIE_REPLAYS),
     }
-    sram = _fill("SramEccErrorStatus", handle, nv.c_nvmlEccSramErrorStatus_v1_t())
-    fabric = _fill("GpuFabricInfoV", handle, nv.c_nvmlGpuFabricInfo_v3_t()) or _fill(
-        "GpuFabricInfoV", handle, nv.c_nvmlGpuFabricInfo_v2_t()
-    )
+    sram = _fill("SramEccErrorStatus", handle, "c_nvmlEccSramErrorStatus_v1_t")
+    fabric = _fabric(handle)
     reasons = _ask("CurrentClocksEventReasons", handle)
     repairs = _ask("RepairStatus", handle) or ()
     return _usage(handle, gpu)._replace(
@@ -128,7 +143,7 @@ def _health(handle: Any, gpu: Gpu) -> Gpu:
         repair_pending=_any_of(_total(values, _REMAP_PENDING, _RETIRED_PENDING), *repairs),
         unrepairable=_any_of(_ask("UnrepairableMemoryFlag_v1", handle)),
         sram_threshold_exceeded=sram and bool(sram.bThresholdExceeded),
-        nvlinks_up=_links_up(handle, link_count, values.get(_LINK_STATE)),
+        nvlinks_up=sum(map(bool, links.values())) if links or has_no_links else None,  # a link asleep counts as up
         fabric_state=fabric and fabric.state,
         fabric_status=fabric and fabric.status,
         fabric_health=getattr(fabric, "healthSummary", None),

@@ -153,6 +153,13 @@ int nvmlDeviceGetGpuFabricInfoV(device handle, void *out) {
     return SUCCESS;
 }
 
+int nvmlDeviceGetGpuFabricInfo(device handle, void *out) {
+    struct { char cluster[16]; int status; unsigned clique; char state; } *info = out;
+    ASK(NUMBER(handle), "old_fabric_state");
+    info->state = atoi(value);
+    return SUCCESS;
+}
+
 /* Version 1 counts the driver's reserve as used. */
 int nvmlDeviceGetMemoryInfo(device handle, u64 *out) {
     ASK(NUMBER(handle), "used_mib");

@@ -27,6 +27,7 @@ FAULTS = {
     "retired 63 memory pages": {"field29.0": 60, "field30.0": 3},
     "over its SRAM error threshold": {"sram": 1},
     "17 of 18 NVLinks up": links(17),
+    "0 of 18 NVLinks up": {LINK_COUNT: 0},
 }
 WARNINGS = {
     "has a repair pending": {REMAP_PENDING: 1},
@@ -47,6 +48,7 @@ HARMLESS = {
     "power cap and software thermal": {"clock_reasons": 0x26},
     "a few retried errors": {ECC_CORRECTED: 50, "field163.0": 50, PCIE_REPLAYS: 3},
     "some retired pages": {"field29.0": 20, "field30.0": 3},
+    "links numbered with a gap": {"field165.3": None, "field165.18": 1},
     "no fabric": {"fabric": "0 0 0"},
     "memory that is a NUMA node": {"numa": 2, "used_mib": 9000},
     "link states only by the old call": dict.fromkeys(links(0)) | {f"link{link}": 1 for link in range(18)},
@@ -128,6 +130,19 @@ def test_a_gres_line_for_bigger_nodes_is_no_missing_gpu(node):
     assert node.health("check").returncode == 0
 
 
+def test_several_of_slurms_indices_on_one_gpu_are_no_missing_gpu(node):
+    (node.folder / "alias").symlink_to("nvidia0")
+    node.gres(f"Name=gpu File={node.folder}/nvidia[0-3],{node.folder}/alias")
+    node.passes("prolog", gpus="4")
+    node.set(0, {RECOVERY_ACTION: 1})
+    assert "GPU 4 (GPU-1f2b) needs a reset" in node.fails("prolog", gpus="4")
+
+
+def test_the_fabric_is_read_from_an_older_driver_too(node):
+    node.set(0, fabric="!25", old_fabric_state=2)
+    assert "has not joined the NVLink fabric" in node.fails("prolog")
+
+
 def test_a_model_drains_only_where_the_admin_mapped_it(node):
     node.configure(gpu_models={"h100": "H100 80GB"})
     node.passes("prolog")
@@ -144,7 +159,7 @@ def test_links_are_not_expected_beside_a_mig_gpu(node):
 
 def test_forget_drops_the_learned_links(node):
     node.passes("prolog")
-    node.set(0, {LINK_COUNT: 12})
+    node.set(0, links(12))
     node.fails("prolog")
     assert node.health("forget").returncode == 0
     node.passes("prolog")

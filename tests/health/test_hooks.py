@@ -66,7 +66,7 @@ def test_a_broken_driver_under_a_gpu_job_drains(node, error, words):
 def test_another_vendors_node_is_not_drained_for_lacking_the_driver(node, gres):
     node.set(None, init="!9")
     node.gres(gres)
-    assert "no NVIDIA device" in node.passes("prolog")
+    assert "not NVIDIA's" in node.passes("prolog")
 
 
 @pytest.mark.parametrize("values", [{"init": "!4"}, {"init": "!999"}, {"init": "crash"}, {"0.sram": "crash"}])

@@ -72,6 +72,7 @@ def test_the_cursor():
     assert [event.number for event in events_after(log, 0)[0]] == [79]
     assert events_after(log, 2) == ([], 2)
     assert events_after(log + b"4,3,9,-;NVRM: Xid (PCI:0000:3b:00): 7", 2) == ([], 2)  # still being written
+    assert events_after(log + b"4,3,9,-;NVRM: Xid (PCI:0000:3b:00): 74, no newline", 2)[0][0].number == 74
     assert len(events_after(log, 50)[0]) == 2  # a new file
 
 
