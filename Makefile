@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SHELL_SCRIPTS := .ci/run $(wildcard scripts/* prolog_epilog/* docs/recipes/*.sh)
+SHELL_SCRIPTS := .ci/run docker/run-sandbox $(wildcard scripts/* prolog_epilog/* docs/recipes/*.sh)
 export PYTHON
 
 .PHONY: demo test lint lock

@@ -60,13 +60,10 @@ class Memory:
 
     def charge(self, reading: Reading, snapshot: Snapshot, present: Container[str]) -> None:
         now, records = snapshot.time, self.ledger.records
-        again = [
-            job
-            for line in (*snapshot.waiting, *snapshot.blocked)
-            for job in (line if len(line) < len(records) else [job for job in line if job.id in records])
-            if job.id in records or job.restarts
-        ]
-        jobs = [*snapshot.started, *again]
+        pending = (*snapshot.waiting, *snapshot.blocked)
+        # A job on its way back to the queue shows no times. Its new submit time will tell when the run ended.
+        jobs = [job for job in snapshot.started if job.run or job.state is not State.COMPLETING]
+        jobs += [job for line in pending for job in line if job.restarts or job.id in records]
         if reading.site.has_accounting:
             if self.unaccounted_since is None and self._missed_something(reading, jobs):
                 self.unaccounted_since = self.charged_until

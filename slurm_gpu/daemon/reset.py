@@ -9,7 +9,7 @@ from slurm_gpu.daemon.actions import Actions
 from slurm_gpu.daemon.audit import Audit
 from slurm_gpu.daemon.memory import Memory
 from slurm_gpu.daemon.state import StateFolder
-from slurm_gpu.errors import UserError
+from slurm_gpu.errors import SlurmError, UserError
 from slurm_gpu.model import State
 from slurm_gpu.policy.ladder import OUR_VALUES
 from slurm_gpu.slurm import control
@@ -57,11 +57,15 @@ def hand_back(reader: Reader, audit: Audit, recorded: Mapping[str, int] | None) 
         for _, (job_id, number, *_) in reading.rows()
         if (listed[number] in OUR_VALUES if number in listed else job_id in suspects)
     ]
+    refused: dict[str, str] = {}
     for first in range(0, len(ours), _BATCH):
         batch = ours[first : first + _BATCH]
-        reader.backend.set_site_factors(dict.fromkeys(batch, 0))
+        refused |= reader.backend.set_site_factors(dict.fromkeys(batch, 0))
         for job_id in batch:
-            audit.record("set_site_factor", job_id, "handed back to Slurm's own order", value=0)
+            if job_id not in refused:
+                audit.record("set_site_factor", job_id, "handed back to Slurm's own order", value=0)
+    if refused:
+        raise SlurmError(f"Slurm refused to update {len(refused)} of {len(ours)} jobs: {next(iter(refused.values()))}")
     return len(ours)
 
 

@@ -100,18 +100,22 @@ class Rounds:
             self.handovers = None
 
     def _apply(self, plan: Plan, handovers: Handovers) -> None:
+        values, refused = self.memory.actions.values, {}
         if plan.writes:
-            values = self.memory.actions.values
             # A value is on record from before it is set until after it is cleared, so that none is ever forgotten.
             values.update((write.job_id, write.value) for write in plan.writes if write.value)
             self.save_intent()
-            self.backend.set_site_factors({write.job_id: write.value for write in plan.writes})
-            for write in plan.writes:
-                self.audit.record("set_site_factor", write.job_id, write.reason, value=write.value)
-                if not write.value:
-                    del values[write.job_id]
+            refused = self.backend.set_site_factors({write.job_id: write.value for write in plan.writes})
+        for write in plan.writes:
+            if write.job_id in refused:
+                log.warning("job %s: Slurm refused the update: %s", write.job_id, refused[write.job_id])
+                continue
+            self.audit.record("set_site_factor", write.job_id, write.reason, value=write.value)
+            if not write.value:
+                del values[write.job_id]
         for eviction in plan.evictions:
-            handovers.begin(eviction)
+            if eviction.job.id not in refused:
+                handovers.begin(eviction)
 
     def _summary(self, reading: Reading, plan: Plan, paused: bool, planning: float, writing: float) -> dict[str, Any]:
         return {

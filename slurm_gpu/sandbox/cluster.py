@@ -121,6 +121,8 @@ class Sandbox:
             "--innodb-flush-log-at-trx-commit=2",
         )
         shell.run(program("mariadb-install-db"), *options, "--skip-test-db", "--force", timeout=180)
+        # If slurmdbd has to create it, newer MariaDB client libraries leave its connection unusable.
+        (database / "data/slurm_acct_db").mkdir()
         serve = ("--skip-networking", "--skip-grant-tables", f"--socket={database}/socket")
         self._start("mariadbd", "mariadbd", *options, *serve)
         self.processes.await_ready("mariadbd", (database / "socket").exists)

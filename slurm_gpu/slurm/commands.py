@@ -27,6 +27,11 @@ _NODE_FIELDS = (
 _HOLDING = re.compile(r"^ +Nodes=(\S+) CPU_IDs=(\S*) Mem=(\d+) GRES=(\S*)", re.MULTILINE)
 # Refusals that only mean that the job has moved on.
 JOB_IS_GONE = re.compile("Invalid job id|already finished|already completing or completed", re.IGNORECASE)
+# Failures that would meet any job.
+OUTAGE = re.compile(
+    "contact|connect|communication|timed out|socket|zero bytes|standby|authenticat|protocol|denied|invalid user|fatal",
+    re.IGNORECASE,
+)
 
 
 class Commands:
@@ -103,7 +108,7 @@ class Commands:
         marker = "m" + shell.new_separator()[1:] + "x"
         script = "".join(f"show job {job_id}\nshow hostnames {marker}\n" for job_id in job_ids)
         _, output, errors = shell.attempt("scontrol", "--details", stdin=script)
-        _raise_unless_gone(errors)
+        _refusals(errors)
         layouts = {}
         for job_id, block in zip(job_ids, output.split(f"\n{marker}\n"), strict=False):
             sections = re.findall(r"^   JOB_GRES=.*\n((?: +Nodes=.*\n)*)", block, re.MULTILINE)
@@ -115,11 +120,12 @@ class Commands:
                 )
         return layouts
 
-    def set_site_factors(self, values: Mapping[str, int]) -> None:
-        """In the order given. Raises SlurmError unless each was set or its job has gone."""
-        if values:
-            script = "".join(f"update JobId={job_id} SiteFactor={value}\n" for job_id, value in values.items())
-            _raise_unless_gone(shell.attempt("scontrol", stdin=script, timeout=30 + len(values) / 20)[2])
+    def set_site_factors(self, values: Mapping[str, int]) -> dict[str, str]:
+        """In the order given. Returns why, for each job that Slurm refused; a job that has gone is no refusal."""
+        if not values:
+            return {}
+        script = "".join(f"update JobId={job_id} SiteFactor={value}\n" for job_id, value in values.items())
+        return _refusals(shell.attempt("scontrol", stdin=script, timeout=30 + len(values) / 20)[2])
 
     def close(self) -> None:
         pass
@@ -145,15 +151,16 @@ def node_facts(
     return NodeFacts(name, state.lower(), by_type(gres), shared, *amounts, frozenset(features), reason, extra)
 
 
-def _raise_unless_gone(errors: str) -> None:
+def _refusals(errors: str) -> dict[str, str]:
+    """From the error output of a scontrol that ran many commands. Raises SlurmError if the trouble is not one job's."""
+    refused = {}
     for line in errors.splitlines():
-        if line.strip() and not JOB_IS_GONE.search(line) and not _is_chatter(line):
+        if OUTAGE.search(line):
             raise SlurmError(f"scontrol failed: {line}")
-
-
-def _is_chatter(line: str) -> bool:
-    """Remarks on slurm.conf, which every command makes as it starts."""
-    return line.startswith("scontrol: ") and "slurm_" not in line and "fatal" not in line
+        job = re.search(r"for job (\S+)$|^([\d_+]+): ", line)
+        if job and not JOB_IS_GONE.search(line):
+            refused[job[1] or job[2]] = line
+    return refused
 
 
 def _table(command: str, fields: Sequence[str], *options: str) -> tuple[str, list[str]]:

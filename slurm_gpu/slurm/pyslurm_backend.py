@@ -68,13 +68,15 @@ class Pyslurm(Commands):
         known = {job_id: self._layouts[job_id] for job_id in job_ids if job_id in self._layouts}
         return known | super().read_layouts([job_id for job_id in job_ids if job_id not in known])
 
-    def set_site_factors(self, values: Mapping[str, int]) -> None:
+    def set_site_factors(self, values: Mapping[str, int]) -> dict[str, str]:
+        refused: dict[str, str] = {}
         # pyslurm takes only record numbers, and an array's waiting tasks share one.
         for plain, batch in groupby(values.items(), key=lambda item: item[0].isdecimal()):
             if plain:
-                self._call("set_site_factors", dict(batch), timeout=shell.TIMEOUT_SECONDS + len(values) / 20)
+                refused |= self._call("set_site_factors", dict(batch), timeout=shell.TIMEOUT_SECONDS + len(values) / 20)
             else:
-                super().set_site_factors(dict(batch))
+                refused |= super().set_site_factors(dict(batch))
+        return refused
 
     def close(self) -> None:
         if self._worker is not None:

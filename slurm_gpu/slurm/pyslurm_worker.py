@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from slurm_gpu.slurm.commands import JOB_IS_GONE, exclusivity, node_facts
+from slurm_gpu.slurm.commands import JOB_IS_GONE, OUTAGE, exclusivity, node_facts
 from slurm_gpu.slurm.records import Facts, Holding, Layout, NodeFacts, Queue, Row, Size
 from slurm_gpu.slurm.tres import Gres, parse_gres
 from slurm_gpu.slurm.values import numbers, user_name
@@ -145,14 +145,18 @@ def read_nodes() -> list[NodeFacts] | None:
         return None
 
 
-def set_site_factors(values: Mapping[str, int]) -> None:
+def set_site_factors(values: Mapping[str, int]) -> dict[str, str]:
+    refused = {}
     for record_number, value in values.items():
         try:
             # As text, because the number 0 is silently ignored.
             pyslurm.Job(int(record_number)).modify(pyslurm.JobSubmitDescription(site_factor=str(value)))
         except pyslurm.RPCError as error:
-            if not JOB_IS_GONE.search(str(error)):
+            if OUTAGE.search(str(error)):
                 raise
+            if not JOB_IS_GONE.search(str(error)):
+                refused[record_number] = str(error)
+    return refused
 
 
 def main() -> None:

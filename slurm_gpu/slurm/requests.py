@@ -1,5 +1,6 @@
 """Working out what a job asks for and what it holds."""
 
+import functools
 import math
 from collections.abc import Mapping
 
@@ -7,7 +8,7 @@ from slurm_gpu.config.scheduler import SchedulerSettings
 from slurm_gpu.model import Request, Slot, Terms
 from slurm_gpu.slurm.optin import read_terms
 from slurm_gpu.slurm.pools import Pools, Reach
-from slurm_gpu.slurm.records import Demand, Facts, Layout
+from slurm_gpu.slurm.records import Demand, Facts, Layout, Size
 from slurm_gpu.slurm.site import Site
 from slurm_gpu.slurm.tres import SHARED, by_type, gpus_in_tres, parse_gres
 from slurm_gpu.slurm.values import hosts
@@ -15,12 +16,16 @@ from slurm_gpu.slurm.values import hosts
 
 def asked_for(facts: Facts, name: str = "gpu") -> Mapping[str, int]:
     """How many of a GRES the job needs at least, by type, whichever options it used."""
-    size, nodes = facts.size, max(1, facts.nodes)
+    return _asked_for(name, facts.size, max(1, facts.nodes), facts.tasks, facts.sockets)
+
+
+@functools.lru_cache(maxsize=4096)
+def _asked_for(name: str, size: Size, nodes: int, tasks: int, sockets: int) -> Mapping[str, int]:
     ways = (
         (size.per_node, nodes),
         (size.per_job, 1),
-        (size.per_task, max(facts.tasks, nodes)),
-        (size.per_socket, nodes * max(1, facts.sockets)),
+        (size.per_task, max(tasks, nodes)),
+        (size.per_socket, nodes * max(1, sockets)),
     )
     counts = [
         {kind: amount * times for kind, amount in by_type(parse_gres(spec), name).items()}

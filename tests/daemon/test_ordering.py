@@ -5,6 +5,7 @@ import time
 import pytest
 
 from slurm_gpu.sandbox.processes import wait_until
+from slurm_gpu.slurm.shell import attempt
 from tests.conftest import running_sandbox
 from tests.sched import pending_order, run_job, site_factors
 
@@ -67,7 +68,8 @@ def test_only_eligible_gpu_jobs_in_managed_partitions_are_raised(cluster, sched,
     sched.once()
     assert [entry["job"] for entry in sched.audit()] == [ours]
     assert cluster.field(held, "PriorityLong") == "0"
-    cluster.run("scontrol", "update", f"JobId={ours}", "Partition=other")
+    move = ("scontrol", "update", f"JobId={ours}", "Partition=other")
+    wait_until(lambda: attempt(*move)[0] == 0, "the move")  # Slurm 24.11 and later refuse it now and then
     sched.once()
     assert site_factors(cluster) == {}
 

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from slurm_gpu.cli.sched import main
-from tests.sched import Sched, run_job
+from tests.sched import Sched, run_job, site_factors
 
 
 @pytest.mark.parametrize(
@@ -51,3 +51,20 @@ def test_without_job_file_append_nobody_is_evicted_and_status_says_why(start_san
         time.sleep(1.1)
         assert "1 raised, 1 writes, 0 evicted" in sched.once()
         assert "JobFileAppend=1" in sched("status").stdout
+
+
+def test_one_job_that_slurm_will_not_update_does_not_stop_the_round(start_sandbox, tmp_path, backend_name):
+    cluster = start_sandbox(hooks=False)
+    (cluster.folder / "job_submit.lua").write_text(
+        "function slurm_job_submit() return slurm.SUCCESS end\n"
+        "function slurm_job_modify(_, job) return job.name == 'locked' and slurm.ERROR or slurm.SUCCESS end\n"
+    )
+    with (cluster.folder / "slurm.conf").open("a") as conf:
+        conf.write("JobSubmitPlugins=lua\n")
+    cluster.processes.stop("slurmctld")
+    cluster.start_controller()
+    run_job(cluster, "--gpus=v100:8")
+    locked, plain = cluster.submit("--gpus=v100:1", "--job-name=locked"), cluster.submit("--gpus=v100:1")
+    with contextlib.closing(Sched(cluster, tmp_path, backend_name)) as sched:
+        assert f"job {locked}: Slurm refused the update" in sched.once()
+        assert list(site_factors(cluster)) == [plain]
