@@ -17,7 +17,7 @@ from slurm_gpu.health.state import State, Store
 
 def look_now(node: str, settings: HealthSettings) -> tuple[Look, list[Finding]]:
     store = Store(settings.state_dir, node, writable=False)
-    scope = Scope(node, uptime() + settings.deadline_seconds, Release(node, store.tenants))
+    scope = Scope(node, uptime() + settings.deadline_seconds, Release(node, store.tenants, under_slurmd=False))
     look, findings = inspect(scope, store, settings)
     return look, memory.with_recent(memory.with_standing(findings, store.state, settings), store.state, settings)
 

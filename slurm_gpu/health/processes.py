@@ -101,16 +101,18 @@ def _node_of_step(pid: int, job: str) -> str:
     return ""
 
 
-def step_daemons(table: dict[int, Process], node: str) -> dict[int, str]:
+def step_daemons(table: dict[int, Process], node: str, under_slurmd: bool = True) -> dict[int, str]:
     """The job of each slurmstepd, by pid. A job of another slurmd on this host reads `12 on NODE`."""
-    jobs = {}
+    jobs, parents = {}, {process.parent for process in table.values()}
     for process in table.values():
         # Anyone can take that name, so the owner must be slurmd's.
         if process.name == "slurmstepd" and process.uid in (0, os.getuid()):
             with contextlib.suppress(OSError):
                 if title := re.match(r"slurmstepd: \[(\d+)[.\] ]", _text(f"/proc/{process.pid}/cmdline")):
-                    its_node = _node_of_step(process.pid, title[1])
-                    jobs[process.pid] = title[1] if its_node in ("", node) else f"{title[1]} on {its_node}"
+                    is_anothers = under_slurmd and process.uid != os.getuid()
+                    its_node = "another node" if is_anothers else _node_of_step(process.pid, title[1])
+                    if its_node or process.pid in parents:  # with neither socket nor child, it is starting or ending
+                        jobs[process.pid] = title[1] if its_node in ("", node) else f"{title[1]} on {its_node}"
     return jobs
 
 

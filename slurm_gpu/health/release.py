@@ -27,6 +27,7 @@ class Release(NamedTuple):
     job: Tenant | None = None  # that the hook runs for
     ended: bool = False
     seconds: float = 0.0
+    under_slurmd: bool = True  # as against run by hand
 
 
 class _Look(NamedTuple):
@@ -63,7 +64,7 @@ def is_in_use(device: Device, tenants: Sequence[Tenant], settings: HealthSetting
 
 def _take_census(release: Release) -> Census:
     table = processes.all_processes()
-    steps = processes.step_daemons(table, release.node)
+    steps = processes.step_daemons(table, release.node, release.under_slurmd)
     live = live_jobs(table, steps, release.recorded_jobs(), release.job.id if release.job else "")
     return Census(table, steps, live, table[os.getpid()].service if os.getpid() in table else "")
 

@@ -110,7 +110,7 @@ def test_a_broken_install_does_not_drain(node, python):
 
 
 def test_the_shipped_launchers_work_as_they_are(node):
-    if not (shipped(".venv") / "bin/python").exists():
+    if not os.access(shipped(".venv/bin/python"), os.X_OK):
         pytest.skip("they look for the checkout's own .venv")
     node.set(0, {RECOVERY_ACTION: 1})
     for hook in ("prolog", "epilog"):  # the config is the one beside SLURM_CONF
