@@ -11,6 +11,7 @@ from slurm_gpu.slurm.node_control import NodeStatus
 
 WEEK_SECONDS = 7 * 86400.0
 _CLOCK_SKEW_SECONDS = 10.0
+_GIST_LENGTH = 80  # of a finding, by which it is recognised in a reason that may have been cut short
 _LEFT_TO_ADMIN = "; passes now, but keeps failing: resume it by hand"
 _NEEDED_TO_RESUME = {"driver", "device", "nvlink", "fabric"}
 _SLOW_TO_START = ("driver", "device", "count")
@@ -70,35 +71,36 @@ def decide(
     confirmed = _confirmed(faults, status, state, now)
     ours = our_reason(status, state, now)
     state = state._replace(driver_suspect=any(fault.check == "driver" for fault in faults))
-    if settings.report_only:
+    if settings.report_only or not (ours or confirmed):
         return Decision(state)
-    if not ours:
-        if not confirmed:
-            return Decision(state)
-        state = memory.holding(state, confirmed)._replace(healthy_since=None)
-        if status.in_service:
-            return _draining(state, drain_reason(confirmed))
-        return Decision(state if state.hook_failures or state.drain_reason else state._replace(owed=True))
 
     needed = _NEEDED_TO_RESUME | {fault.check for fault in state.held}
-    if faults or any(found.verdict is Verdict.UNCHECKED and found.check in needed for found in findings):
-        state = memory.holding(state, confirmed)._replace(healthy_since=None)
-        is_outdated = confirmed and not any(for_slurm(str(fault))[:80] in ours for fault in faults)
-        if is_outdated and ours == status.reason:
-            ours = drain_reason(confirmed)
-    elif state.healthy_since is None:
-        state = state._replace(healthy_since=now.uptime)
-    elif ours == status.reason:
-        resumes = tuple(time for time in state.resume_times if now.time - time < WEEK_SECONDS)
-        has_waited = now.uptime - state.healthy_since >= settings.resume_after_seconds * 2 ** min(len(resumes), 20)
-        if len(resumes) >= settings.max_resumes_per_week:
-            ours += _LEFT_TO_ADMIN if resumes and _LEFT_TO_ADMIN not in ours else ""
-        elif has_waited and not status.states & _BUSY_ELSEWHERE:
-            return Decision(state.released()._replace(resume_times=(*resumes, now.time)), resume=True)
-    if ours == status.reason:
-        return Decision(state._replace(drain_reason=ours, owed=False))
-    return _draining(state, ours)
+    if not faults and not any(found.verdict is Verdict.UNCHECKED and found.check in needed for found in findings):
+        return _toward_resuming(status, state, ours, now, settings)
+
+    state = memory.holding(state, confirmed)._replace(healthy_since=None)
+    if status.in_service:
+        return _drained(status, state, drain_reason(confirmed))
+    if not ours:
+        is_taken_over = state.hook_failures or state.drain_reason
+        return Decision(state if is_taken_over else state._replace(owed=True))
+    still_true = not confirmed or any(for_slurm(str(fault))[:_GIST_LENGTH] in ours for fault in faults)
+    return _drained(status, state, ours if still_true or ours != status.reason else drain_reason(confirmed))
 
 
-def _draining(state: State, reason: str) -> Decision:
-    return Decision(state._replace(drain_reason=reason, owed=False), reason)
+def _toward_resuming(status: NodeStatus, state: State, ours: str, now: Moment, settings: HealthSettings) -> Decision:
+    """A healthy look at a node that we drained. One look is never enough."""
+    if state.healthy_since is None or ours != status.reason:
+        return _drained(status, state._replace(healthy_since=now.uptime), ours)
+    resumes = tuple(time for time in state.resume_times if now.time - time < WEEK_SECONDS)
+    if len(resumes) >= settings.max_resumes_per_week:
+        return _drained(status, state, ours + _LEFT_TO_ADMIN if resumes and _LEFT_TO_ADMIN not in ours else ours)
+    wait = settings.resume_after_seconds * 2 ** min(len(resumes), 20)
+    if now.uptime - state.healthy_since < wait or status.states & _BUSY_ELSEWHERE:
+        return _drained(status, state, ours)
+    return Decision(state.released()._replace(resume_times=(*resumes, now.time)), resume=True)
+
+
+def _drained(status: NodeStatus, state: State, reason: str) -> Decision:
+    """The node is to be drained with this reason, which Slurm is told only if it is news."""
+    return Decision(state._replace(drain_reason=reason, owed=False), "" if reason == status.reason else reason)

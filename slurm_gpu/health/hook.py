@@ -71,9 +71,9 @@ class _Run:
         self.log.path = settings.log_file
         signal.signal(signal.SIGALRM, lambda *_: self._give_up())
         signal.setitimer(signal.ITIMER_REAL, settings.deadline_seconds)
-        wrap_up = max(0.5, settings.deadline_seconds * _WRAP_UP_SHARE)
+        wrap_up = max(min(1.0, settings.deadline_seconds / 2), settings.deadline_seconds * _WRAP_UP_SHARE)
         self.deadline = self.started + settings.deadline_seconds - wrap_up
-        store = Store(settings.state_dir, self.node, wait_until=self.deadline + wrap_up / 2)
+        store = Store(settings.state_dir, self.node, wait_until=self.deadline + wrap_up / 4)
         try:
             self._check_gpus(job_gpus, store, settings)
         finally:

@@ -48,6 +48,11 @@ def job_of_cgroup(cgroups: str) -> str:
     return (found[1] or found[2]) if found else ""
 
 
+def service_of_cgroup(cgroups: str) -> str:
+    found = re.search(_SERVICE_CGROUP, cgroups)
+    return found[1] if found else ""
+
+
 def read_process(pid: int) -> Process | None:
     """None if it is gone, or is one of the kernel's threads, of which a large node has thousands."""
     try:
@@ -60,7 +65,6 @@ def read_process(pid: int) -> Process | None:
         return None
     if not uid:
         return None
-    service = re.search(_SERVICE_CGROUP, cgroups)
     return Process(
         pid,
         name,
@@ -69,7 +73,7 @@ def read_process(pid: int) -> Process | None:
         started=int(fields[19]) / _TICKS,
         dying=fields[0] in "ZX" or bool(flags & _EXITING),
         job=job_of_cgroup(cgroups),
-        service=service[1] if service else "",
+        service=service_of_cgroup(cgroups),
     )
 
 

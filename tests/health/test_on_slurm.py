@@ -51,6 +51,18 @@ class Cluster:
     def update(self, *changes):
         self.box.run("scontrol", "update", f"NodeName={N1}", *changes)
 
+    def restart_with(self, gres, gres_conf):
+        """Give the only node other GPUs."""
+        self.box.processes.stop(f"slurmd-{N1}", "slurmctld")
+        text = (self.folder / "slurm.conf").read_text()
+        (self.folder / "slurm.conf").write_text(text.replace("gpu:a100:4", gres) + "DebugFlags=Gres\n")
+        (self.folder / "gres.conf").write_text(gres_conf)
+        (self.folder / "state/node_state").unlink()
+        (self.folder / "state/node_state.old").unlink(missing_ok=True)
+        self.box.start_controller("-i")
+        self.box._start(f"slurmd-{N1}", "slurmd", "-D", "-v", "-N", N1)
+        wait_until(lambda: read_node(N1).is_idle and read_node(N1).in_service, "the node to return")
+
     def await_reason(self, reason):
         wait_until(lambda: read_node(N1).reason == reason, f"the reason {reason}")
 
@@ -241,18 +253,21 @@ def test_a_job_without_gpus_is_seen_through_its_slurmstepd(start):
 
 def test_slurm_orders_devices_by_the_types_in_slurm_conf_and_not_by_file(start):
     cluster = start()
-    box, folder = cluster.box, cluster.folder
-    box.processes.stop(f"slurmd-{N1}")
-    box.processes.stop("slurmctld")
-    text = (folder / "slurm.conf").read_text()
-    (folder / "slurm.conf").write_text(text.replace("gpu:a100:4", "gpu:sxm4:2,gpu:a100:2") + "DebugFlags=Gres\n")
+    folder = cluster.folder
     lines = ("Type=a100 File={}/dev/nvidia[0-1]", "Type=sxm4 File={}/dev/nvidia3", "Type=sxm4 File={}/dev/nvidia2")
-    (folder / "gres.conf").write_text("".join(f"Name=gpu {line.format(folder)}\n" for line in lines))
-    box.start_controller("-c")
-    box._start(f"slurmd-{N1}", "slurmd", "-D", "-v", "-N", N1)
-    wait_until(lambda: read_node(N1).is_idle and read_node(N1).in_service, "the node to return")
+    cluster.restart_with("gpu:sxm4:2,gpu:a100:2", "".join(f"Name=gpu {line.format(folder)}\n" for line in lines))
     cluster.check()
     _, seen = cluster.start("--gres=gpu:sxm4:2", script='echo "$SLURM_JOB_GPUS $SLURM_GPU_UUIDS"')
     assert seen == f"0,1 {cluster.uuid(3)},{cluster.uuid(2)}"
     logged = (folder / f"log/slurmd-{N1}.log").read_text()
     assert re.findall(r"gpu device number \d+\(.*nvidia(\d)\)", logged)[:4] == ["3", "2", "0", "1"]
+
+
+def test_the_view_warns_of_a_job_whose_gpu_type_has_left_the_cluster(start):
+    cluster = start()
+    job = cluster.box.submit("--gres=gpu:a100:1", "--begin=now+1hour")
+    cluster.restart_with("gpu:h100:4", f"Name=gpu Type=h100 File={cluster.folder}/dev/nvidia[0-3]\n")
+    cluster.check()
+    shown = cluster.gpus()
+    assert f"WARNING: no node has GPUs of type a100, so these jobs cannot start: {job}." in shown.stderr
+    assert shown.stdout.count("but Slurm offers it as h100") == 4

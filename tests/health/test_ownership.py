@@ -1,7 +1,7 @@
 import pytest
 
 from slurm_gpu.health.ownership import Census, Standing, Tenant, live_jobs, standing_of
-from slurm_gpu.health.processes import Process, job_of_cgroup
+from slurm_gpu.health.processes import Process, job_of_cgroup, service_of_cgroup
 
 ALICE, BOB = 1001, 1002
 ENDED = Tenant("7", ALICE, started=100.0, sluid="s5K1KKYAYG5D00")
@@ -35,6 +35,19 @@ def standing(process, *others, recorded=(), steps=None):
 )
 def test_the_job_in_a_cgroup_path(cgroups, job):
     assert job_of_cgroup(cgroups) == job
+
+
+@pytest.mark.parametrize(
+    ("cgroups", "service"),
+    [
+        ("0::/system.slice/nvidia-dcgm.service\n", "nvidia-dcgm.service"),
+        ("4:memory:/\n1:name=systemd:/system.slice/system-a.slice/a@1.service\n", "a@1.service"),
+        ("0::/system.slice/docker-1f2e.scope\n", ""),
+        ("0::/user.slice/user-1001.slice/user@1001.service/system.slice/mine.service\n", ""),
+    ],
+)
+def test_the_service_in_a_cgroup_path(cgroups, service):
+    assert service_of_cgroup(cgroups) == service
 
 
 @pytest.mark.parametrize("job", ["7", ENDED.sluid])

@@ -102,7 +102,7 @@ def test_the_prolog_makes_only_passive_checks(node):
 
 def test_a_hung_driver_drains_and_the_hook_ends_by_itself(node):
     node.set(1, fields="hang")
-    node.configure(deadline_seconds=5)
+    node.configure(deadline_seconds=6)
     assert "the NVIDIA driver is hung; reboot" in node.fails("prolog")
 
 
