@@ -1,5 +1,6 @@
 """The one reader of accounting rows."""
 
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -50,13 +51,14 @@ def parse_run(row: Mapping[str, str]) -> AccountedRun:
     )
 
 
-def read_runs(last_seconds: float) -> list[AccountedRun]:
-    """Every run of every job that was in the queue lately."""
+def read_runs(since: float, until: float) -> list[AccountedRun]:
+    """Every run of every job that was in the queue between the two times."""
+    first, last = (time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(moment)) for moment in (since, until + 1))
     separator = shell.new_separator()
     output = shell.run(
         *("sacct", "--allusers", "--allocations", "--duplicates", "--parsable", "--noheader", "--noconvert"),
-        *(f"--delimiter={separator}", f"--format={','.join(FIELDS)}", f"--starttime=now-{int(last_seconds) + 1}"),
+        *(f"--delimiter={separator}", f"--format={','.join(FIELDS)}", f"--starttime={first}", f"--endtime={last}"),
     )
     cells = output.split(separator)
-    rows = (cells[first : first + len(FIELDS)] for first in range(0, len(cells) - 1, len(FIELDS)))
+    rows = (cells[index : index + len(FIELDS)] for index in range(0, len(cells) - 1, len(FIELDS)))
     return [parse_run(dict(zip(FIELDS, [row[0].lstrip("\n"), *row[1:]], strict=True))) for row in rows]
