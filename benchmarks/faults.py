@@ -3,12 +3,11 @@
 python -m benchmarks.faults [--backend commands|pyslurm] [--kills 200] [--seed 1]
 python -m benchmarks.faults --soak 10000
 
-The clock step needs libfaketime, and the full disk needs root (it fills a small tmpfs). Each is skipped otherwise.
+The full disk is a small tmpfs, so it is skipped where none can be mounted.
 """
 
 import argparse
 import contextlib
-import glob
 import os
 import random
 import signal
@@ -18,6 +17,7 @@ import threading
 import time
 from collections import Counter
 from itertools import pairwise
+from pathlib import Path
 
 from benchmarks.harness import Daemon, await_empty_queue, cluster, memory_mb, restart_controller
 from slurm_gpu.config.scheduler import load_scheduler_settings
@@ -111,7 +111,7 @@ class Faults:
         filler.unlink()
 
     def clock_stepped(self):
-        for offset in (self.draw.choice(("+1h", "-1h")), "+0"):
+        for offset in (self.draw.choice(("3600", "-3600")), "0"):
             (self.sandbox.folder / "clock").write_text(offset)
             time.sleep(self.outage / 2)
 
@@ -136,10 +136,11 @@ def small_disk(folder):
 
 
 def steppable_clock(folder):
-    libraries = glob.glob("/usr/lib/*/faketime/libfaketime.so.1")
-    (folder / "clock").write_text("+0")
-    settings = {"FAKETIME_TIMESTAMP_FILE": str(folder / "clock"), "FAKETIME_NO_CACHE": "1", "DONT_FAKE_MONOTONIC": "1"}
-    return {"LD_PRELOAD": libraries[0], "NO_FAKE_STAT": "1", **settings} if libraries else {}
+    """The environment that puts the daemon and its commands, but not slurmctld, on a clock that we can step."""
+    source, library = Path(__file__).with_name("stepped_clock.c"), folder / "stepped_clock.so"
+    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True)
+    (folder / "clock").write_text("0")
+    return {"LD_PRELOAD": str(library), "CLOCK_STEP_FILE": str(folder / "clock")}
 
 
 def ledger_errors(sandbox):
@@ -165,8 +166,7 @@ def campaign(backend="commands", kills=200, repeats=3, outage=15.0, seed=1):
         daemon = stack.enter_context(contextlib.closing(Daemon(sandbox, "--backend", backend, env=clock)))
         faults = Faults(sandbox, daemon, draw, outage)
         rare = [faults.daemon_down, faults.controller_restarted, faults.controller_down, faults.controller_hung]
-        rare += [faults.state_damaged, faults.hundred_hooks, *[faults.disk_full] * can_fill]
-        rare += [faults.clock_stepped] * bool(clock)
+        rare += [faults.state_damaged, faults.clock_stepped, faults.hundred_hooks, *[faults.disk_full] * can_fill]
         schedule = [faults.daemon_killed] * kills + rare * repeats
         draw.shuffle(schedule)
         with contextlib.closing(Stream(sandbox, seed)) as stream:

@@ -201,11 +201,7 @@ class Handovers:
         """End Slurm's requeue delay, but no begin time or hold that somebody has set since."""
         if seen and seen[0].state == "PENDING" and seen[0].restarts == victim.restarts + 1:
             _, _, submit, eligible, priority, _, _ = seen[1]
-            if (
-                priority
-                and time.time() < eligible
-                and abs(eligible - submit - self.interpreter.site.requeue_delay) <= 2
-            ):
+            if priority and abs(eligible - submit - self.interpreter.site.requeue_delay) <= 2:
                 control.end_requeue_delay(victim.job_id)
                 self._note("spare", victim.job_id, "it need not sit out Slurm's requeue delay")
         victim.settled = True

@@ -60,6 +60,9 @@ class Memory:
 
     def charge(self, reading: Reading, snapshot: Snapshot, present: Container[str]) -> None:
         now, records = snapshot.time, self.ledger.records
+        if now < self.charged_until:  # slurmctld's clock was set back
+            for record in records.values():
+                record.seen = min(record.seen, now)
         pending = (*snapshot.waiting, *snapshot.blocked)
         # A job on its way back to the queue shows no times. Its new submit time will tell when the run ended.
         jobs = [job for job in snapshot.started if job.run or job.state is not State.COMPLETING]
@@ -93,7 +96,7 @@ class Memory:
             return
         since = max(self.unaccounted_since - REMEMBER_SECONDS / 2, now - MOST_CATCH_UP_SECONDS)
         try:
-            runs = read_runs(max(0, now - since))
+            runs = read_runs(min(since, now), now)
         except SlurmError as error:
             self._catch_up_failed = (failed[0] if failed else now, now)
             if not failed or now - failed[0] < _GIVE_UP_SECONDS:
@@ -131,7 +134,7 @@ class Memory:
         actions.backoff = {job_id: value for job_id, value in actions.backoff.items() if job_id in present}
         for job_id, preemptions in list(actions.preemptions.items()):
             record = self.ledger.records.get(job_id)
-            if job_id not in present or (record and record.first_start > preemptions[0].time):
+            if job_id not in present or (record and record.first_start > preemptions[0].run_start):
                 del actions.preemptions[job_id]
             elif record:
                 record.evictions = len(preemptions)

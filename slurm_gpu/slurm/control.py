@@ -58,7 +58,8 @@ def requeue(job_id: str) -> None:
 
 
 def end_requeue_delay(job_id: str) -> None:
-    _scontrol("update", f"JobId={job_id}", "StartTime=now", harmless="no longer pending")
+    # slurmctld takes a past time as its own now; the word `now` would go by this machine's clock.
+    _scontrol("update", f"JobId={job_id}", "StartTime=2001-01-01", harmless="no longer pending")
 
 
 def _scontrol(*arguments: str, harmless: str | None = None) -> None:

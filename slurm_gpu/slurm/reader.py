@@ -6,6 +6,7 @@ from slurm_gpu.config.scheduler import SchedulerSettings
 from slurm_gpu.errors import SlurmError
 from slurm_gpu.slurm import control
 from slurm_gpu.slurm.backend import Backend
+from slurm_gpu.slurm.clock import ControllerClock
 from slurm_gpu.slurm.limits import Limits, limit_is_doubtful
 from slurm_gpu.slurm.pools import Pools
 from slurm_gpu.slurm.reading import Reading
@@ -23,6 +24,7 @@ class Reader:
         self.backend, self.settings = backend, settings
         self._site: Site | None = None
         self._site_read = 0.0
+        self._clock = ControllerClock()
         self._limits: Limits | None = None
         self._layouts: dict[tuple[str, int], tuple[str, Layout]] = {}
 
@@ -33,34 +35,26 @@ class Reader:
 
     def read(self) -> Reading:
         """Raises SlurmError rather than return less than the whole picture."""
+        began = time.monotonic()
         try:
             reading = self._read()
-            if self._site_is_outdated(reading):
+            if self._site_read < began and _site_is_outdated(reading):
                 self._site = None
                 reading = self._read()
         except SlurmError:
-            self._site = None  # slurmctld may come back with other settings
+            self._site, self._clock = None, ControllerClock()  # it may come back changed, or on another machine
             raise
         return reading
 
     def _read(self) -> Reading:
         site, nodes = self.site(), self.backend.read_nodes()
         interpreter = Interpreter(self.settings, site, Pools(site, nodes))
-        now = time.time()
+        now, local_time = self._clock.now(), time.time()
         queue = self.backend.read_queue(interpreter.pools.partitions)
-        lag = time.time() - now
         if self._limits is None and any(map(limit_is_doubtful, queue)):
             self._limits = Limits(site)
-        return Reading(now, lag, site, interpreter, queue, nodes, self._read_layouts(queue, interpreter), self._limits)
-
-    def _site_is_outdated(self, reading: Reading) -> bool:
-        site = reading.site
-        return time.monotonic() - self._site_read > reading.lag + 1 and any(
-            (site.has_accounting and facts.qos not in site.qos_priorities)
-            or not site.partitions.keys() >= set(facts.partition.split(","))
-            for facts in reading.queue
-            if facts.state == "PENDING"
-        )
+        layouts = self._read_layouts(queue, interpreter)
+        return Reading(now, local_time, site, interpreter, queue, nodes, layouts, self._limits)
 
     def _read_layouts(self, queue: Queue, interpreter: Interpreter) -> dict[str, Layout]:
         """A run's layout is read once, and kept while Slurm lists the run."""
@@ -79,6 +73,17 @@ class Reader:
         read = self.backend.read_layouts([job_id for job_id, _ in new])
         self._layouts = kept | {key: (nodelist, read.get(key[0], ())) for key, nodelist in new.items()}
         return {job_id: layout for (job_id, _), (_, layout) in self._layouts.items()}
+
+
+def _site_is_outdated(reading: Reading) -> bool:
+    """Whether some job is in a QOS or partition that is newer than what we know."""
+    site = reading.site
+    return any(
+        (site.has_accounting and facts.qos and facts.qos not in site.qos_priorities)
+        or not site.partitions.keys() >= set(facts.partition.split(","))
+        for facts in reading.queue
+        if facts.state == "PENDING"
+    )
 
 
 def add_reservations(reading: Reading) -> None:

@@ -46,8 +46,8 @@ def family_of(name: str) -> str:
 class Reading:
     """One read of the cluster. Its snapshot also depends on what we know of SiteFactor values and demands."""
 
-    time: float
-    lag: float  # how long the read took
+    time: float  # on slurmctld's clock
+    local_time: float  # on this machine's, which is what a job's seconds run are counted by
     site: Site
     interpreter: Interpreter
     queue: Queue
@@ -180,9 +180,9 @@ class _Builder:
             return Run(facts.start, facts.start + facts.seconds_run, 0.0, slots)
         if state is State.RUNNING:
             # Slurm gives the seconds run as of some moment during our read, so a small gap is no suspension.
-            gap = int(self.reading.time) - facts.start - facts.seconds_run
+            gap = int(self.reading.local_time) - facts.start - facts.seconds_run
             return Run(facts.start, None, gap if gap > 0 else 0.0, slots)
-        if facts.end < facts.start or facts.end > self.reading.time + self.reading.lag + 86400:
+        if facts.end < facts.start or facts.end > self.reading.time + 86400:
             return None  # being requeued: its times are already overwritten
         return Run(facts.start, facts.end, max(0, facts.end - facts.start - facts.seconds_run), slots)
 

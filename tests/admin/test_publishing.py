@@ -17,14 +17,14 @@ def test_owners_read_what_is_published_within_private_data(start_sandbox, tmp_pa
         job = cluster.submit("--gpus=v100:1")
         uids = [os.getuid()]
         if os.getuid() == 0:
-            cluster.submit("--gpus=v100:1", "--uid=nobody", "--export=NONE")
-            uids.append(65534)
+            cluster.submit("--gpus=v100:1", "--uid=daemon", "--export=NONE")
+            uids.append(1)
         sched.once()
         files = [(published / f"jobs-{uid}.json").stat() for uid in uids]
         assert [(file.st_uid, file.st_mode & 0o777) for file in files] == [
             (uid, 0o400) if private else (os.getuid(), 0o644) for uid in uids
         ]
-        assert getpass.getuser() not in "".join(path.read_text() for path in published.glob("jobs-65534.json"))
+        assert getpass.getuser() not in "".join(path.read_text() for path in published.glob("jobs-1.json"))
 
         sched.configure(state_dir=str(tmp_path / "on-another-machine"))
         sched.env["SLURM_CONF"] = "/dev/null"
