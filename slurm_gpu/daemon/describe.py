@@ -64,7 +64,7 @@ class Describer:
             "policy": self.ledger.settings.policy,
             "owner": self.ledger.owner_of(job.request),
             "why": [self._standing(job, entry), self.memory.scheduler.ordering.explain(job, self.now)],
-            "first_submit": self.ledger.arrival(job),
+            "first_submit": int(self.ledger.arrival(job)),
             "allocated_s": round(self.ledger.job_seconds(job, self.now)),
             "lost_to_restarts_s": round(self._lost(job)),
             "restarts": job.restarts,

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from slurm_gpu.config.scheduler import SchedulerSettings
 from slurm_gpu.daemon.metrics import Metrics
-from slurm_gpu.daemon.notify import notify
+from slurm_gpu.daemon.notify import notify, watchdog_seconds
 from slurm_gpu.daemon.reset import hand_back
 from slurm_gpu.daemon.rounds import Rounds
 from slurm_gpu.daemon.state import StateFolder
@@ -86,7 +86,9 @@ class _Daemon:
                     due = 2 * time.monotonic() - began
             self._follow()
             notify("WATCHDOG=1")
-            received = signals.wait(min(due - time.monotonic(), _FOLLOW_SECONDS if self._following() else 10.0))
+            received = signals.wait(
+                min(due - time.monotonic(), _FOLLOW_SECONDS if self._following() else watchdog_seconds())
+            )
             if received - {signal.SIGHUP}:
                 return self._stop()
             if received:

@@ -39,6 +39,8 @@ def publish(folder: str, memory: Memory, reading: Reading, snapshot: Snapshot) -
             with contextlib.suppress(KeyError):  # a user that this machine does not know cannot be given a file
                 uid = pwd.getpwnam(user).pw_uid
                 entries = [describer.full(job, place, *found[job.id]) for job, place in jobs]
+                for preemption in (one for entry in entries for one in entry["preemptions"]) if private else ():
+                    preemption.update(for_job=None, cause="another job ranked higher")
                 content = json.dumps({"format": FORMAT, "time": snapshot.time, "jobs": entries}).encode()
                 path = Path(folder, f"jobs-{uid}.json")
                 write_atomically(path, content, mode=0o400 if private else 0o644, sync=False)

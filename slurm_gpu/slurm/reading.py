@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, MutableMapping
 from dataclasses import dataclass, field
-from operator import itemgetter
+from operator import attrgetter
 from types import MappingProxyType
 
 from slurm_gpu.model import Job, Line, Node, Request, Run, Slot, Snapshot, State
@@ -25,6 +25,7 @@ _STATES = {
     "SUSPENDED": State.SUSPENDED,
 }
 _USABLE_NODE = frozenset(("idle", "mixed", "allocated", "planned", "cloud", "dynamic_norm", "dynamic_future"))
+_TICKS = 2**20
 _DIGITS = b"0123456789"
 _NONE: Mapping[str, int] = MappingProxyType({})
 
@@ -40,6 +41,10 @@ def is_queued(facts: Facts) -> bool:
 
 def family_of(name: str) -> str:
     return name.encode().translate(None, _DIGITS).decode()
+
+
+def _task_order(job: Job) -> tuple[int, str]:
+    return len(job.id), job.id
 
 
 @dataclass
@@ -139,9 +144,11 @@ class _Builder:
                 if lead > 0 or record_number in foreign:
                     line, reason = blocked, SET_BY_ADMIN
             eligible = eligible or int(now)
+            # Slurm's times are whole seconds. A fraction from the id keeps the order of arrival within one.
+            arrival = submit if restarts else submit + int(own.array or record_number) % _TICKS / _TICKS
             since = eligible if eligible > earliest else earliest
             line.append(
-                new(Job, (job_id, own, State.PENDING, submit, since, restarts, None, name, priority, reason, 1))
+                new(Job, (job_id, own, State.PENDING, arrival, since, restarts, None, name, priority, reason, 1))
             )
         self.blocked += (blocked for _, _, blocked in variants.values() if blocked)
 
@@ -191,7 +198,7 @@ class _Builder:
             del self.limited[kind]
         waiting = [line for line in self.waiting.values() if line]
         for line in waiting:
-            line.sort(key=itemgetter(4, 3))
+            line.sort(key=_task_order if line[0].request.array else attrgetter("eligible", "submit"))
         return Snapshot(self.reading.time, waiting, self.started, self._nodes(), self.blocked, self.ceilings)
 
     def _nodes(self) -> list[Node]:

@@ -1,5 +1,6 @@
 """What the daemon does to a real queue, and what it leaves alone."""
 
+import json
 import time
 
 import pytest
@@ -45,6 +46,14 @@ def test_a_light_owner_overtakes_under_las_and_tiresias_but_not_fifo(cluster, sc
         assert pending_order(cluster) == order, policy
     cluster.run("scancel", "--state=RUNNING", "--partition=gpu")
     cluster.await_state(newcomer, "RUNNING")
+
+
+def test_jobs_of_one_second_keep_their_order_and_are_not_rewritten(cluster, sched, heavy):
+    jobs = [cluster.submit(V100, f"--account=owner{number % 3}") for number in range(12)]
+    sched.once("--policy=fifo")
+    assert pending_order(cluster) == jobs
+    wait_until(lambda: cluster.field(jobs[-1], "Reason") != "None", "Slurm to look at them")
+    assert " 0 writes" in sched.once("--policy=fifo")
 
 
 def test_an_unchanged_queue_gets_no_writes_and_a_started_job_is_cleared(cluster, sched, heavy):
@@ -113,6 +122,32 @@ def test_a_flood_stays_in_the_budget_and_blocks_no_other_type_or_owner(cluster, 
     sched.once()
     assert [one["writes"] for one in sched.json("rounds")["rounds"]] == [4, 2]
     assert set(pending_order(cluster)[:2]) == {other_type, other_owner}
+
+
+def test_srtf_goes_by_time_limits_and_admission_keeps_late_jobs_down(cluster, sched, heavy):
+    long, short, late = (cluster.submit(V100, heavy, f"--time={minutes}") for minutes in (600, 60, 5))
+    sched.once("--policy=srtf")
+    assert pending_order(cluster) == [late, short, long]
+    sched.configure(admission_factor=2.2)
+    sched.once("--policy=srtf")
+    assert pending_order(cluster) == [short, long, late]
+    assert cluster.field(late, "PriorityLong") == "1"
+
+
+@pytest.mark.parametrize("policy", ["qssf", "adaptive"])
+def test_a_learning_policy_keeps_what_it_learned_from_one_start_to_the_next(cluster, sched, policy):
+    sched.configure(policy=policy)
+    for _ in range(2):
+        jobs = [cluster.submit("--gpus=1", script="sleep 1") for _ in range(8)]
+        for job in jobs:
+            cluster.await_state(job, "COMPLETED")
+    sched.once()
+    first = json.loads(max(sched.state.glob("round-*")).read_text())["state"]["learned"][policy]
+    sched.once("--policy=fifo")
+    sched.once()
+    assert first
+    assert json.loads(max(sched.state.glob("round-*")).read_text())["state"]["learned"][policy] == first
+    assert sched.json("explain", cluster.submit("--gpus=1", "--hold"))["why"][1]
 
 
 def test_a_dry_run_changes_nothing(cluster, sched, heavy):

@@ -173,6 +173,31 @@ def test_an_eviction_that_is_no_longer_wanted_is_called_off(cluster, sched, chan
     assert (cluster.field(long, "State"), cluster.field(long, "RestartCnt"), guards(cluster)) == ("RUNNING", "0", 0)
 
 
+def test_a_victim_that_is_slow_to_leave_costs_no_second_victim(cluster, sched):
+    slow = [
+        victim(cluster, f"--gres=gpu:{kind}:4", consent(), script=f"trap '' TERM; {NOTES_SIGNAL}")
+        for kind in ("a100", "v100")
+    ]
+    short = waiter(cluster, "--gres=gpu:4")
+    sched.start()
+    cluster.await_state(short, "COMPLETED")
+    assert sorted(cluster.field(job, "RestartCnt") for job in slow) == ["0", "1"]
+    assert len(sched.audit("warn")) == 1
+
+
+def test_under_private_data_an_owner_is_not_told_whose_job_evicted_theirs(start_sandbox, sched):
+    private = start_sandbox(nodes={"n1": ("a100", 4)}, hooks=False, slurm_conf={"PrivateData": "jobs"})
+    sched.env |= private.env | {"SLURM_GPU_CONFIG": str(sched.config)}
+    sched.configure(publish_dir=str(sched.folder / "published"))
+    long = victim(private, NODE, consent())
+    waiter(private, NODE)
+    sched.once()
+    sched.configure(state_dir="/nonexistent")
+    assert [(p["for_job"], p["cause"]) for p in sched.json("explain", long)["preemptions"]] == [
+        (None, "another job ranked higher")
+    ]
+
+
 def test_minimum_run_time_and_the_cap_protect_a_job(cluster, sched):
     sched.configure(min_run_seconds=600)
     long = victim(cluster, NODE, consent())

@@ -112,6 +112,13 @@ def test_sets_and_clears_site_factors_and_shrugs_at_a_job_that_has_gone(cluster,
     assert site_factors(cluster) == {}
 
 
+def test_a_write_lifts_no_hold_that_was_placed_since_the_read(cluster, reader):
+    job = cluster.submit("--gpus=1", "--hold", "--nice=7")
+    for value in (1007, 0):
+        reader.backend.set_site_factors({job: value})
+        assert (cluster.field(job, "PriorityLong"), cluster.field(job, "Nice")) == ("0", "7")
+
+
 def test_a_drained_node_is_not_available(cluster, reader):
     cluster.run("scontrol", "update", "NodeName=n1", "State=DRAIN", "Reason=a | b")
     try:
