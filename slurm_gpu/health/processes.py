@@ -105,18 +105,28 @@ def _node_of_step(pid: int, job: str) -> str:
     return ""
 
 
+def _has_tasks(pid: int, table: dict[int, Process]) -> bool:
+    """Read anew, because a step may have ended since the table was made."""
+    children = (read_process(process.pid) for process in table.values() if process.parent == pid)
+    return any(child and not child.dying and child.parent == pid for child in children)
+
+
 def step_daemons(table: dict[int, Process], node: str, under_slurmd: bool = True) -> dict[int, str]:
     """The job of each slurmstepd, by pid. A job of another slurmd on this host reads `12 on NODE`."""
-    jobs, parents = {}, {process.parent for process in table.values()}
+    jobs = {}
     for process in table.values():
         # Anyone can take that name, so the owner must be slurmd's.
-        if process.name == "slurmstepd" and process.uid in (0, os.getuid()):
-            with contextlib.suppress(OSError):
-                if title := re.match(r"slurmstepd: \[(\d+)[.\] ]", _text(f"/proc/{process.pid}/cmdline")):
-                    is_anothers = under_slurmd and process.uid != os.getuid()
-                    its_node = "another node" if is_anothers else _node_of_step(process.pid, title[1])
-                    if its_node or process.pid in parents:  # with neither socket nor child, it is starting or ending
-                        jobs[process.pid] = title[1] if its_node in ("", node) else f"{title[1]} on {its_node}"
+        if process.name != "slurmstepd" or process.uid not in (0, os.getuid()):
+            continue
+        with contextlib.suppress(OSError):
+            if title := re.match(r"slurmstepd: \[(\d+)[.\] ]", _text(f"/proc/{process.pid}/cmdline")):
+                pid, job = process.pid, title[1]
+                if under_slurmd and process.uid != os.getuid():
+                    its_node = "another node"
+                else:  # the kernel's list of sockets can skip one while others come and go
+                    its_node = _node_of_step(pid, job) or _node_of_step(pid, job)
+                if its_node or _has_tasks(pid, table):  # with neither, it is starting or ending
+                    jobs[pid] = job if its_node in ("", node) else f"{job} on {its_node}"
     return jobs
 
 
