@@ -99,6 +99,8 @@ def write_folder(folder: Path, shape: Shape) -> None:
         "plugstack.conf": "",
         "slurm-gpu.toml": f'[scheduler]\nstate_dir = "{folder}/scheduler"\n{shape.scheduler}\n\n{health_section}',
     }
+    if (folder / "slurm-gpu.toml").exists():  # the user may have edited it
+        del files["slurm-gpu.toml"]
     for name, text in files.items():
         write_atomically(folder / name, text.encode(), mode=0o644, sync=False)
     if shape.accounting:
