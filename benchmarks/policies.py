@@ -3,7 +3,7 @@
     python benchmarks/policies.py TRACES_FOLDER [--load 1] [--trace NAME ...] [--row NAME ...]
 
 The folder has NAME.csv and NAME.cluster.csv for each trace. The first table has the mean waits, over all jobs and
-over the later half, which played no part in choosing adaptive's constants. The second has adaptive's guards.
+over the later half, on which adaptive's constants were not tuned. The second has adaptive's guards.
 """
 
 import argparse

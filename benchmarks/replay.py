@@ -1,6 +1,6 @@
 """Replay one workload through a real Slurm and through the simulator, and compare the mean waits.
 
-    python benchmarks/replay.py [--jobs 300] [--seed 1] [LEG ...]
+    python benchmarks/replay.py [--jobs 400] [--seed 1] [LEG ...]
 
 Each leg has a sandbox of its own, with slurmdbd, and all run at once in about ten minutes. Accounts stand for users.
 The exit status is 1 if a leg misses its tolerance.
@@ -46,12 +46,12 @@ LEGS = {
     "tiresias": Leg("tiresias", 0.10),
     "tiresias-preempt": Leg("tiresias", 0.15, preempt=True),
 }
-NODES, GPUS_PER_NODE, LOAD = 4, 4, 1.15
+NODES, GPUS_PER_NODE, LOAD = 4, 4, 1.6
 USUAL_SECONDS = {"ann": 5, "bob": 8, "cyd": 12, "dee": 20, "eli": 40}
 GRACE, RESTART = 2, 2
 STARTING = threading.Lock()  # MariaDB servers that start together delete each other's temporary files
 SITE = Site(backfill_seconds=5, backfill_resolution=1, fairshare_seconds=60)
-# Where the real timers stand is not known, and one wide job's luck can move the mean by a tenth.
+# Where the real timers stand is not known, so the simulation is averaged over their positions.
 TIMER_PHASES = [step / 4 - 2.5 for step in range(20)]
 SCHEDULER = f"""
 round_seconds = 2
@@ -79,8 +79,8 @@ def make_jobs(count: int, seed: int, time_limits: bool) -> list[TraceJob]:
     chance, jobs = random.Random(seed), []
     for number in range(count):
         [user] = chance.choices(list(USUAL_SECONDS), [5, 4, 3, 2, 1.5])
-        [gpus] = chance.choices([1, 2, 4, 8], [60, 22, 15, 3])
-        duration = round(min(100, max(2, USUAL_SECONDS[user] * chance.lognormvariate(0, 0.6))), 1)
+        [gpus] = chance.choices([1, 2, 4], [70, 25, 5])
+        duration = round(min(60, max(2, USUAL_SECONDS[user] * chance.lognormvariate(0, 0.4))), 1)
         limit = 60.0 * math.ceil((duration + 10) / 60) if time_limits else None
         jobs.append(TraceJob(str(number), 0, duration, gpus, user, time_limit=limit, account=user))
     period = sum(job.duration * job.gpus for job in jobs) / (NODES * GPUS_PER_NODE * LOAD)
@@ -89,8 +89,8 @@ def make_jobs(count: int, seed: int, time_limits: bool) -> list[TraceJob]:
 
 
 def submit(sandbox: Sandbox, job: TraceJob, preemptible: bool = False) -> None:
-    nodes = math.ceil(job.gpus / GPUS_PER_NODE)
-    options = [f"--account={job.account}", f"--nodes={nodes}", f"--gres=gpu:{job.gpus // nodes}"]
+    # Slurm packs by CPUs, so they are asked for in step with GPUs, as most sites arrange.
+    options = [f"--account={job.account}", f"--cpus-per-task={4 * job.gpus}", f"--gres=gpu:{job.gpus}"]
     options += [f"--time={job.time_limit // 60:.0f}"] if job.time_limit else []
     options += ["--comment=gpu-sched: preempt signal=USR1 to=batch"] if preemptible else []
     sandbox.submit(*options, script=SCRIPT.format(id=job.id, milliseconds=round(job.duration * 1000), restart=RESTART))
@@ -177,7 +177,7 @@ def run_leg(name: str, count: int, seed: int) -> tuple[bool, list[str]]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("legs", nargs="*", metavar="LEG", help=f"of {', '.join(LEGS)}; by default all")
-    parser.add_argument("--jobs", type=int, default=300)
+    parser.add_argument("--jobs", type=int, default=400)
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     if unknown := set(arguments.legs) - set(LEGS):

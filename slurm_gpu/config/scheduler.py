@@ -18,7 +18,7 @@ class SchedulerSettings(NamedTuple):
     round_seconds: Annotated[float, About("Time from one round to the next.", 1, 3600)] = 30.0
     keep_rounds: Annotated[int, About("How many round checkpoints to keep.", 2, 10_000)] = 30
     backend: Annotated[str, About("How to reach Slurm. auto uses pyslurm where it works.", choices=BACKENDS)] = "auto"
-    policy: Annotated[str, About("The ordering policy: see the policies page.")] = "tiresias"
+    policy: Annotated[str, About("The ordering policy: see the policies page.")] = "adaptive"
     mode: Annotated[
         str,
         About(

@@ -28,6 +28,7 @@ class Adaptive(Tiresias):
     LEAST_HISTORY = 30  # jobs ended
     # Wide jobs are charged less than their GPUs: a chance to start one is rare, and narrow ones backfill anyway.
     WIDTH_POWER = 0.5
+    CHANCE_POWER = 4.0
     MEAN_POWER = 0.3
     # Waits are measured against the busy length, so that ageing suits a cluster of hours and one of weeks alike.
     PATIENCE = 1.0
@@ -54,6 +55,15 @@ class Adaptive(Tiresias):
         seconds, ageing = self._judge(job, now)
         return math.pow(job.request.gpus, self.WIDTH_POWER) * seconds * math.exp(-ageing)
 
+    def queue_rank(self, job: Job, now: float) -> float:
+        """With no time limits Slurm keeps no nodes for a wide job, which must take its chance when they come free.
+
+        Standing first costs the others little, as backfill starts them while it does not fit.
+        """
+        rank, nodes = self.rank(job, now), len(job.request.parts)
+        takes_chances = nodes > 1 and job.request.time_limit is None and self.informed
+        return rank / math.pow(nodes, self.CHANCE_POWER) if takes_chances else rank
+
     def turn(self, job: Job) -> float:
         return self.ledger.arrival(job) if self.informed else super().turn(job)
 
@@ -73,7 +83,9 @@ class Adaptive(Tiresias):
         source = self.forecast.source(job.request, record.studied if record else 0)
         text = f"It is predicted to need about {span(seconds)}{' more' if record else ''}, going by {source}"
         if ageing > 0.1:
-            text += f", and its wait counts as dividing that by {math.exp(ageing):,.2g}"
+            text += f", and its wait counts as dividing that by {math.exp(ageing):.3g}"
+        if job.run is None and self.queue_rank(job, now) < self.rank(job, now):
+            return f"{text}; it is moved up, because Slurm keeps no nodes for a multi-node job with no time limit."
         return f"{text}; short and narrow jobs go first."
 
     def watch(self, job: Job, now: float) -> None:

@@ -34,7 +34,7 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
         if request.nice:
             niced.add(request.user)
     flooding = {owner for owner, jobs in backlog.items() if owner and ordering.promotes and jobs > settings.front_jobs}
-    ranks = [ordering.rank(line[0], now) for line in lines]
+    ranks = [ordering.queue_rank(line[0], now) for line in lines]
     promoted = _promoted(lines, ordering, now)
 
     def standing(job: Job, rank: float) -> Standing:
@@ -53,7 +53,7 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
             yield best, line[position]
             if position + 1 < len(line):
                 following = line[position + 1]
-                rank = ordering.rank(following, now) if ordering.ages else ranks[index]
+                rank = ordering.queue_rank(following, now) if ordering.ages else ranks[index]
                 heapq.heapreplace(heap, (standing(following, rank), index, position + 1))
             else:
                 heapq.heappop(heap)

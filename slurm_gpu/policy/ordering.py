@@ -25,6 +25,10 @@ class Ordering:
     def rank(self, job: Job, now: float) -> float:
         raise NotImplementedError
 
+    def queue_rank(self, job: Job, now: float) -> float:
+        """The rank by which a waiting job is laid in Slurm's queue, where that is not the one by which it evicts."""
+        return self.rank(job, now)
+
     def turn(self, job: Job) -> float:
         """Settles a tie in rank, lowest first."""
         return self.ledger.arrival(job)

@@ -1,6 +1,7 @@
 """Choosing whom to evict so that a waiting job can start."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from operator import itemgetter
@@ -49,7 +50,7 @@ def choose_evictions(
         usable = nodes
         if has_reservations or request.usable_nodes is not None:
             usable = {name: node for name, node in nodes.items() if _may_use(request, node, now)}
-        candidates = _outranked(request, rank, evictable[request.pool], ordering, spoken_for)
+        candidates = evictable[request.pool].outranked_by(request, rank, spoken_for)
         found = cheapest_room(request, usable, candidates)
         if found is None or len(found[1]) > budget:
             failed_at[need] = rank
@@ -69,7 +70,7 @@ def choose_evictions(
     return evictions
 
 
-def _evictable(snapshot: Snapshot, ordering: Ordering, pools: Collection[str]) -> dict[str, list[tuple[float, Job]]]:
+def _evictable(snapshot: Snapshot, ordering: Ordering, pools: Collection[str]) -> dict[str, "_Victims"]:
     """By pool, the running jobs that may be evicted, the worst ranked first."""
     now, rank, can_be_evicted = snapshot.time, ordering.rank, ordering.ledger.can_be_evicted
     latest = now - ordering.settings.min_run_seconds
@@ -79,25 +80,31 @@ def _evictable(snapshot: Snapshot, ordering: Ordering, pools: Collection[str]) -
         if job.state is State.RUNNING and pool in pools and run and run.start + run.suspended <= latest:  # noqa: SIM102
             if can_be_evicted(job):
                 by_pool[pool].append((rank(job, now), job))
-    for ranked in by_pool.values():
-        ranked.sort(key=itemgetter(0), reverse=True)
-    return dict(by_pool)
+    return {pool: _Victims(sorted(own, key=itemgetter(0), reverse=True), ordering) for pool, own in by_pool.items()}
 
 
-def _outranked(
-    request: Request, rank: float, evictable: Sequence[tuple[float, Job]], ordering: Ordering, spoken_for: set[str]
-) -> list[Candidate]:
-    candidates = []
-    for its_rank, job in evictable:
-        if not ordering.outranks(rank, its_rank):
-            break
-        assert job.run and job.request.terms
-        slots = job.run.slots
-        if job.request.tier <= request.tier and not (spoken_for and any(slot.node in spoken_for for slot in slots)):
-            seconds = 1 + ordering.settings.restart_seconds + job.request.terms.grace
-            wasted = seconds * (slots[0].gpus if len(slots) == 1 else sum(slot.gpus for slot in slots))
-            candidates.append(Candidate(job, its_rank, ordering.eviction_cost(job, its_rank, wasted), slots))
-    return candidates
+class _Victims:
+    """One pool's evictable jobs, priced only as far up the order as a waiting job reaches."""
+
+    def __init__(self, worst_first: Sequence[tuple[float, Job]], ordering: Ordering) -> None:
+        self._worst_first, self._ordering = worst_first, ordering
+        self._priced: list[tuple[Candidate, int, list[str]]] = []  # each with its tier and its nodes
+
+    def outranked_by(self, request: Request, rank: float, spoken_for: set[str]) -> list[Candidate]:
+        ordering = self._ordering
+        reach = bisect_left(self._worst_first, True, key=lambda entry: not ordering.outranks(rank, entry[0]))
+        for its_rank, job in self._worst_first[len(self._priced) : reach]:
+            assert job.run and job.request.terms
+            slots, seconds = job.run.slots, 1 + ordering.settings.restart_seconds + job.request.terms.grace
+            cost = ordering.eviction_cost(job, its_rank, seconds * sum([slot.gpus for slot in slots]))
+            self._priced.append(
+                (Candidate(job, its_rank, cost, slots), job.request.tier, [slot.node for slot in slots])
+            )
+        return [
+            candidate
+            for candidate, tier, nodes in self._priced[:reach]
+            if tier <= request.tier and spoken_for.isdisjoint(nodes)
+        ]
 
 
 def _need(request: Request) -> tuple[object, ...]:

@@ -54,12 +54,14 @@ def cheapest_room(
     chosen: list[str] = []
     options: list[Option] = []
 
+    def missing(name: str, gpus: int) -> tuple[float, int, int]:
+        node = nodes[name]
+        cpus = (node.cpus if request.whole_nodes else request.cpus_per_node) - node.free_cpus
+        return gpus - free.get(name, 0) - _SLACK, cpus, request.memory_per_node - node.free_memory
+
     def offer(name: str, gpus: int) -> None:
         if room.get(name, 0) + _SLACK >= gpus:
-            node = nodes[name]
-            cpus = (node.cpus if request.whole_nodes else request.cpus_per_node) - node.free_cpus
-            missing = gpus - free.get(name, 0) - _SLACK, cpus, request.memory_per_node - node.free_memory
-            leaving = _cheapest_sufficient(shares[name], *missing, victims)
+            leaving = _cheapest_sufficient(shares[name], *missing(name, gpus), victims)
             if leaving is not None:
                 cost = sum(candidate.cost for candidate in leaving if candidate.job.id not in victims)
                 heapq.heappush(options, (cost, -min((one.rank for one in leaving), default=0), name, leaving))
@@ -81,6 +83,19 @@ def cheapest_room(
         for other in dict.fromkeys(slot.node for candidate in added for slot in candidate.slots):
             if other != name:
                 offer(other, gpus)
+
+    def suffice(job_ids: Container[str]) -> bool:
+        return all(
+            _cheapest_sufficient([s for s in shares[name] if s[0].job.id in job_ids], *missing(name, gpus), ())
+            is not None
+            for name, gpus in zip(chosen, request.parts, strict=True)
+        )
+
+    # A multi-node victim chosen for one node can make an earlier choice on another needless.
+    if len(chosen) > 1 and any(len(victim.slots) > 1 for victim in victims.values()):
+        for victim in sorted(victims.values(), key=lambda candidate: -candidate.cost):
+            if suffice(victims.keys() - {victim.job.id}):
+                del victims[victim.job.id]
     return tuple(chosen), list(victims.values())
 
 

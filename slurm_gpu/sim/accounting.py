@@ -34,7 +34,7 @@ def read_accounting(
     def epoch(cell: str) -> str:
         if not text(cell):
             return ""
-        seconds = dates.seconds(cell) if re.search(r"\d[-/:]\d", cell) else table.number(cell)
+        seconds = dates.seconds(cell) if re.search(r"\d[-/:]\d", cell) else table.whole(cell)
         if seconds > LATEST_TIME:
             raise ValueError("that is too late to be in seconds")
         return str(round(seconds))

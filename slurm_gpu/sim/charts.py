@@ -47,7 +47,8 @@ def _axes(width: float = 5.4, height: float = 3.3) -> Axes:
 def _svg(axes: Axes, name: str) -> str:
     figure = axes.figure
     assert isinstance(figure, Figure)
-    figure.legend(loc="outside upper left", ncols=min(4, int(figure.get_figwidth() // 1.7)), frameon=False)
+    short = all(len(label) <= 10 for label in axes.get_legend_handles_labels()[1])
+    figure.legend(loc="outside upper left", ncols=int(figure.get_figwidth() // 1.3) if short else 2, frameon=False)
     text = io.StringIO()
     with matplotlib.rc_context({"svg.hashsalt": name}):
         figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
@@ -100,7 +101,7 @@ def _over_time(runs: Runs, gpus: int) -> dict[str, str]:
         demand = [(outcome.job.submit, outcome.end or last, outcome.job.gpus) for outcome in result.outcomes]
         used.plot(times, mean_in_steps(stays, first, step, _TIME_STEPS), label=label, linewidth=1.2)
         asked.plot(times, mean_in_steps(demand, first, step, _TIME_STEPS), label=label, linewidth=1.2)
-    for axes, name in ((used, "GPUs in use"), (asked, "GPUs running or waiting")):
+    for axes, name in ((used, "GPUs in use"), (asked, "GPUs asked for")):
         axes.axhline(gpus, color="black", linewidth=0.8, linestyle=":", label="cluster")
         axes.set(xlabel=f"{unit} since the first job", ylabel=name, xlim=(0, times[-1]), ylim=(0, None))
     return {"use": _svg(used, "use"), "demand": _svg(asked, "demand")}

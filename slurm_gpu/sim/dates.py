@@ -1,6 +1,6 @@
 """Moments in a trace: seconds, or dates in one spelling throughout the file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from typing import TypeVar
 
@@ -44,6 +44,16 @@ class Dates:
         if seconds < 0:
             raise ValueError("write a date from 1970 on")
         return seconds
+
+
+def check_not_serial(path: str, moments: Collection[float]) -> None:
+    """A spreadsheet can save dates as its own count of days, which would pass for seconds."""
+    if moments and min(moments) > 36_000 and max(moments) < min(60_000, min(moments) + 3660):  # noqa: SIM102
+        if any(moment % 1 for moment in moments):
+            raise UserError(
+                f"{path}: the times look like a spreadsheet's day numbers; save them as dates, "
+                "or if they are seconds say so with --column submit_s=HEADING:s"
+            )
 
 
 def read_with_dates(path: str, date_format: str, read: Callable[[Dates], Result]) -> Result:

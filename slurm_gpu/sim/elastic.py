@@ -37,8 +37,8 @@ class ElasticIdeal(Ideal):
 
     def schedule(self, pool: Pool) -> None:
         assert isinstance(self.ordering, Elastic)
-        speeds, latest = self._admitted[pool], self.now - self.settings.min_run_seconds + 1e-6
-        movable = [task for task in speeds if not task.allocation or task.placed <= latest]
+        speeds = self._admitted[pool]
+        movable = [task for task in speeds if not task.allocation or self.safe_until(task) <= self.now + 1e-6]
         counts = self.ordering.allot(
             [Stretchable(task.work_left(self.now), speeds[task]) for task in movable],
             pool.free.total + sum(task.gpus for task in movable if task.allocation),

@@ -72,7 +72,12 @@ class Ideal(Engine):
     def start(self, task: Task, allocation: Allocation) -> None:
         super().start(task, allocation)
         if task.job.request.terms:
-            self.at(self.now + self.settings.min_run_seconds, self._expose, task, task.preemptions)
+            self.at(self.safe_until(task), self._expose, task, task.preemptions)
+
+    def safe_until(self, task: Task) -> float:
+        """A restarted job also gets a round of real work, or two jobs could swap for ever and do none."""
+        worked = task.working_from + self.settings.round_seconds if task.preemptions else 0.0
+        return max(task.placed + self.settings.min_run_seconds, worked)
 
     def stop(self, task: Task, state: State) -> None:
         super().stop(task, state)

@@ -66,7 +66,7 @@ class Table:
         In an unquoted file, the column `free_text` may hold the separator, or a line break. That leaves short rows,
         which are counted and passed over.
         """
-        width = len(self.headings)
+        width, first_cell = len(self.headings), ""
         free = self.positions.get(free_text) if self._unquoted else None
         try:
             for cells in self._reader:
@@ -80,9 +80,12 @@ class Table:
                     continue
                 if len(row) > width and any(row[width:]):
                     raise self.error(f"{len(row)} cells under {width} headings; quote cells that hold the separator")
+                first_cell = row[0]
                 yield row + [""] * (width - len(row))
         except csv.Error as error:
             raise self.error(f"{error}; is a quote left open?") from error
+        if plain(first_cell) in ("total", "totals", "grandtotal", "sum"):
+            raise UserError(f"{self.path}: the last row looks like a row of totals; delete it")
 
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.path}, line {self._skipped_lines + self._reader.line_num}: {problem}")

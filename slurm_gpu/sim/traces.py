@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from slurm_gpu.config.schema import suggestion
 from slurm_gpu.errors import UserError
-from slurm_gpu.sim.dates import Dates, read_with_dates
+from slurm_gpu.sim.dates import Dates, check_not_serial, read_with_dates
 from slurm_gpu.sim.table import MissingColumns, Table, open_lines, plain
 from slurm_gpu.sim.workload import LATEST_TIME, LONGEST_SECONDS, MOST_GPUS, TraceJob, Workload, in_arrival_order
 
@@ -54,11 +54,17 @@ def read_workload(path: str, column_map: Iterable[str] = (), date_format: str = 
                 try:
                     table = Table(path, head, rest, columns, dict.fromkeys((*_REQUIRED, *headings)))
                 except MissingColumns as error:
+                    if head and head[0].split()[:1] == ["JobID"]:
+                        raise UserError(
+                            f"{path}: sacct cuts its columns short without --parsable2; add that"
+                        ) from error
                     raise UserError(f"{error}. Name a column with --column, as --column gpus=HEADING") from error
                 jobs = _read_rows(table, dates, units, skipped)
             workload = in_arrival_order(os.path.basename(path), jobs, skipped)
         if not workload.jobs:
             raise UserError(f"{path}: no GPU job" + "".join(f"; {rows} {why}" for why, rows in skipped.items()))
+        if "submit_s" not in headings:
+            check_not_serial(path, [job.submit for job in workload.jobs])
         return workload
 
     return read_with_dates(path, date_format, read)

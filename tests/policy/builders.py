@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from slurm_gpu.config.scheduler import SchedulerSettings
 from slurm_gpu.model import Job, Node, Request, Run, Slot, Snapshot, State, Terms
@@ -15,8 +15,14 @@ LADDER = leading_ladder(0)
 
 
 def seeded(examples):
+    """With no shrinking, which can take minutes."""
     return settings(
-        max_examples=examples, derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+        phases=[Phase.generate],
+        max_examples=examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
     )
 
 

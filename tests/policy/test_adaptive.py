@@ -70,6 +70,14 @@ def test_a_long_job_overtakes_new_short_ones_once_it_has_waited():
     assert [order(sched, time, [wide, waiting("new", submit=time)])[0] for time in later] == ["new", "wide", "wide"]
 
 
+def test_a_multi_node_job_stands_first_only_where_slurm_would_keep_no_nodes_for_it():
+    sched, now = taught()
+    now = teach(sched, "bob", 5 * HOUR, 10, now, on={"n1": 16})
+    for limit, first in ((None, "wide"), (DAY, "narrow")):
+        wide = waiting("wide", "bob", 16, submit=now, parts=(4, 4, 4, 4), time_limit=limit)
+        assert order(sched, now, [waiting("narrow", "bob", submit=now, time_limit=limit), wide])[0] == first
+
+
 def test_after_equal_long_waits_the_lighter_owner_goes_first_whatever_the_forecast():
     sched, now = taught(promote_after_seconds=math.inf)
     now = teach(sched, "ann", 60, 300, now, on={"n1": 64})
