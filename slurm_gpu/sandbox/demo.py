@@ -63,9 +63,9 @@ class _Demo:
         heavy = [box.submit(whole_node, "--account=heavy", f"--job-name=heavy-{n}", script=script) for n in range(1, 7)]
         box.await_state(heavy[1], "RUNNING")
         light = box.submit(whole_node, "--account=light", "--job-name=light", script=script)
-        wait_until(lambda: self._pending("-p")[0] == "light", "the light job to lead")
+        wait_until(lambda: self._pending("-p,i")[0] == "light", "the light job to lead")
         self._show(f"in order of arrival: {' '.join(self._pending('i'))}")
-        self._show(f"in Slurm's queue:    {' '.join(self._pending('-p'))}")
+        self._show(f"in Slurm's queue:    {' '.join(self._pending('-p,i'))}")
         (box.folder / "go").touch()
         wait_until(lambda: box.field(light, "State") != "PENDING", "the light job to start")
         self._show(f"light has started; still waiting: {' '.join(self._pending('i'))}")

@@ -26,10 +26,16 @@ def parse_gres(spec: str) -> list[Gres]:
         amount = _amount(rest[-1]) if rest else None
         if amount is not None:
             rest.pop()
-        indices = re.search(r"IDX:([\d,-]+)", notes)
         kind = text(rest[0]) if rest and rest[0] != "no_consume" else ""
-        found.append(Gres(name, kind, 1 if amount is None else amount, tuple(numbers(indices[1])) if indices else ()))
+        found.append(Gres(name, kind, 1 if amount is None else amount, _indices(notes)))
     return found
+
+
+def _indices(notes: str) -> tuple[int, ...]:
+    """From `(IDX:0,2-3)`, or from the shards taken on each GPU, as in `(0/4,2/4)`."""
+    if listed := re.search(r"IDX:([\d,-]+)", notes):
+        return tuple(numbers(listed[1]))
+    return tuple(index for index, taken in enumerate(re.findall(r"(\d+)/\d+", notes)) if int(taken))
 
 
 def _amount(word: str) -> int | None:

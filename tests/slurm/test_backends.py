@@ -88,6 +88,7 @@ def test_running_jobs_count_what_they_hold(cluster, reader):
     assert sum(gpus for gpus, _ in held[spread]) == 6
     assert held[whole] == [(4, "v100")]
     assert held[shard] == [(0.25, "1g.10gb")]
+    assert [len(job.run.slots[0].indices) for job in snapshot.started if job.id == shard] == [1]
     free = {node.name: sum(node.free_gpus.values()) for node in snapshot.nodes}
     assert (free["n1"] + free["n2"], free["n3"], free["n4"]) == (2, 0, 6)
 
