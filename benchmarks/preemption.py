@@ -34,7 +34,7 @@ trap 'note exit; trap - TERM; kill $$' TERM
 while [ "$step" -lt {steps} ] && [ ! -e finish ]; do sleep 1 & wait $!; step=$((step + 1)); done
 note done; note exit
 """
-REACTIONS = {":": 7, 'scontrol requeue "$SLURM_JOB_ID"': 2, "note done; note exit; exit": 1}
+REACTIONS = {":": 7, 'scontrol requeue "$SLURM_JOB_ID" && { sleep 60 & wait $!; }': 2, "note done; note exit; exit": 1}
 
 
 def keep_busy(sandbox, draw, jobs):
@@ -102,7 +102,7 @@ def main():
                 faults["daemon kills"] += 1
                 daemon.kill()
                 daemon.start()
-            if options.faults and draw.random() < 0.01:
+            if options.faults and draw.random() < 0.005:
                 faults["slurmctld restarts"] += 1
                 restart_controller(sandbox, draw.uniform(0, 3))
         (sandbox.folder / "finish").touch()

@@ -15,6 +15,7 @@ from slurm_gpu.slurm.limits import limit_is_doubtful
 from slurm_gpu.slurm.reading import is_queued, state_of
 from slurm_gpu.slurm.records import Facts, Row
 from slurm_gpu.slurm.requests import Interpreter
+from slurm_gpu.slurm.site import read_controller_start
 
 START_SECONDS = 45.0  # long enough for one backfill pass
 _LEAVE_SECONDS = 60.0  # beyond KillWait, for the epilog
@@ -22,6 +23,7 @@ _LEAVE_SECONDS = 60.0  # beyond KillWait, for the epilog
 _STALE_SECONDS = 60.0
 # A job relaunched within a second of its requeue fails with "Job credential revoked".
 _SAFE_RELAUNCH_SECONDS = 2.0
+_SETTLE_SECONDS = 30  # a node reports a job's end again every 15 s
 
 Seen = tuple[Facts, Row] | None
 log = logging.getLogger(__name__)
@@ -55,7 +57,7 @@ class Handovers:
             control.guard_nodes(guard, handover.nodes, grace + self._leave_seconds())
             # The round's reading may be seconds old.
             seen = {victim.job_id: self.backend.read_job(victim.job_id) for victim in victims}
-            if objection := self._objection(handover, seen) or self._any_stopped(handover, seen):
+            if objection := self._objection(handover, seen) or self._any_stopped(handover, seen) or _in_doubt(seen):
                 raise SlurmError(objection)
             for job in eviction.victims:
                 assert job.run is not None
@@ -107,6 +109,8 @@ class Handovers:
                 self._call_off(handover, "the victims were warned too long ago")
             elif running and (objection := self._objection(handover, seen)):
                 self._call_off(handover, objection)
+            elif running and now >= handover.due and (doubt := _in_doubt(seen)):
+                self._call_off(handover, doubt)
             elif now >= handover.due or not running:
                 self._requeue(handover, running)
                 running = []
@@ -224,6 +228,14 @@ class Handovers:
     def _note(self, action: str, job_id: str, reason: str, **details: object) -> None:
         log.info("job %s: %s: %s", job_id, action.replace("_", " "), reason)
         self.audit.record(action, job_id, reason, **details)
+
+
+def _in_doubt(seen: dict[str, Seen]) -> str:
+    """A job that finished while slurmctld was down is listed as running until its node tries again to say so."""
+    started, seconds_up = read_controller_start()
+    if seconds_up < _SETTLE_SECONDS and any(found and 0 < found[0].start < started for found in seen.values()):
+        return "slurmctld has only just started, and may not know yet which jobs have finished"
+    return ""
 
 
 def _still_runs(victim: Victim, seen: Seen) -> bool:

@@ -3,6 +3,7 @@
 import getpass
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 from slurm_gpu.errors import UserError
@@ -25,10 +26,18 @@ class Sandbox:
 
     def up(self, shape: Shape | None = None) -> None:
         """Start a new, empty cluster. If that fails, nothing is left running."""
-        shape = shape or Shape()
         check_folder(self.folder)
         if self.processes.running():
             raise UserError(f"a sandbox is already running in {self.folder}")
+        for tries_left in (2, 1, 0):
+            try:
+                return self._up(shape or Shape())
+            except UserError as error:
+                # Something else can take a port between our choosing it and Slurm's binding it.
+                if not tries_left or "Address already in use" not in str(error):
+                    raise
+
+    def _up(self, shape: Shape) -> None:
         for name in _SCRATCH:
             shutil.rmtree(self.folder / name, ignore_errors=True)
         write_folder(self.folder, shape)
@@ -40,7 +49,7 @@ class Sandbox:
             for node in shape.nodes:
                 self._start(f"slurmd-{node}", "slurmd", "-D", "-N", node)
             for node in shape.nodes:
-                self.processes.await_ready(f"slurmd-{node}", lambda node=node: self._registered(node))  # type: ignore[misc]
+                self.processes.await_ready(f"slurmd-{node}", partial(self._registered, node))
         except BaseException:
             self.down()
             raise

@@ -120,9 +120,21 @@ class Site:
         return {name: self.weight(weight) * factor / scale for name, factor in factors.items()}
 
 
+def _read_config() -> dict[str, str]:
+    listing = shell.run("scontrol", "show", "config").replace("Configuration data as of", "NOW =")
+    return {
+        key.lower(): value.strip() for key, value in reversed(re.findall(r"^(\S+) += ?(.*)$", listing, re.MULTILINE))
+    }
+
+
+def read_controller_start() -> tuple[int, int]:
+    """When slurmctld started, and how many seconds ago that is."""
+    config = _read_config()
+    return number(config["boot_time"]), number(config["now"]) - number(config["boot_time"])
+
+
 def read_site() -> Site:
-    pairs = re.findall(r"^(\S+) += ?(.*)$", shell.run("scontrol", "show", "config"), re.MULTILINE)
-    config = {key.lower(): value.strip() for key, value in reversed(pairs)}
+    config = _read_config()
     partitions = {}
     for fields in map(record, shell.run("scontrol", "--all", "--oneliner", "show", "partition").splitlines()):
         if "PartitionName" in fields:

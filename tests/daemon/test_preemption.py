@@ -198,6 +198,21 @@ def test_under_private_data_an_owner_is_not_told_whose_job_evicted_theirs(start_
     ]
 
 
+def test_a_job_that_finished_while_the_controller_was_down_is_not_run_again(cluster, sched):
+    done = cluster.folder / f"done-{time.time_ns()}"
+    script = NOTES_SIGNAL.replace("while true", f"until [ -e {done} ]")
+    long = victim(cluster, NODE, consent(8), script=script)
+    short = waiter(cluster, NODE)
+    sched.start()
+    sched.await_log(", 1 evicted")
+    cluster.processes.stop("slurmctld")
+    done.touch()
+    time.sleep(11)  # the node gives up on its first report after ten seconds
+    cluster.start_controller()
+    cluster.await_state(short, "COMPLETED")
+    assert (cluster.field(long, "State"), cluster.field(long, "RestartCnt")) == ("COMPLETED", "0")
+
+
 def test_minimum_run_time_and_the_cap_protect_a_job(cluster, sched):
     sched.configure(min_run_seconds=600)
     long = victim(cluster, NODE, consent())
