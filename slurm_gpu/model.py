@@ -79,7 +79,6 @@ class Job(NamedTuple):
     name: str = ""
     priority: int = 0
     reason: str = ""  # Slurm's: why it waits, or how it ended
-    tasks: int = 1  # more for the pending tasks of an array that share one record
 
 
 class Node(NamedTuple):

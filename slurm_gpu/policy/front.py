@@ -11,6 +11,8 @@ from slurm_gpu.policy.ordering import Ordering
 
 # Tasks of one array that may be raised at once.
 ARRAY_TASKS_RAISED = 8
+# An owner with more jobs waiting than this goes behind the others, however well those jobs rank.
+SWAMPING_JOBS = 2000
 
 
 class Standing(NamedTuple):
@@ -18,6 +20,7 @@ class Standing(NamedTuple):
 
     minus_tier: int
     unpromoted: bool
+    swamping: bool
     rank: float
     flooding: bool  # among equals, an owner with more waiting than the front can hold goes last
     arrival: float
@@ -30,7 +33,7 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
     niced = set()
     for line in lines:
         request = line[0].request
-        backlog[ledger.owner_of(request)] += len(line) + line[-1].tasks - 1
+        backlog[ledger.owner_of(request)] += len(line)
         if request.nice:
             niced.add(request.user)
     flooding = {owner for owner, jobs in backlog.items() if owner and ordering.promotes and jobs > settings.front_jobs}
@@ -39,9 +42,10 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
 
     def standing(job: Job, rank: float) -> Standing:
         if job.id in promoted:
-            return Standing(-job.request.tier, False, 0.0, False, job.eligible)
+            return Standing(-job.request.tier, False, False, 0.0, False, job.eligible)
         floods = bool(flooding) and ledger.owner_of(job.request) in flooding
-        return Standing(-job.request.tier, True, rank, floods, ordering.turn(job))
+        swamps = floods and backlog[ledger.owner_of(job.request)] > SWAMPING_JOBS
+        return Standing(-job.request.tier, True, swamps, rank, floods, ordering.turn(job))
 
     heap = [(standing(line[0], ranks[index]), index, 0) for index, line in enumerate(lines)]
     heapq.heapify(heap)
@@ -120,6 +124,6 @@ def _few_of_each_array(order: Iterable[tuple[Standing, Job]]) -> Iterator[tuple[
     for entry in order:
         if array := entry[1].request.array:
             taken[array] += 1
-            if taken[array] > ARRAY_TASKS_RAISED or entry[1].tasks > 1:
+            if taken[array] > ARRAY_TASKS_RAISED:
                 continue
         yield entry

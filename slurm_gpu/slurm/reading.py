@@ -148,7 +148,7 @@ class _Builder:
             arrival = submit if restarts else submit + int(own.array or record_number) % _TICKS / _TICKS
             since = eligible if eligible > earliest else earliest
             line.append(
-                new(Job, (job_id, own, State.PENDING, arrival, since, restarts, None, name, priority, reason, 1))
+                new(Job, (job_id, own, State.PENDING, arrival, since, restarts, None, name, priority, reason))
             )
         self.blocked += (blocked for _, _, blocked in variants.values() if blocked)
 
