@@ -16,7 +16,7 @@ import subprocess
 import sys
 import time
 
-from benchmarks.harness import cluster, memory_mb, submit_many
+from benchmarks.harness import await_empty_queue, cluster, memory_mb, submit_many
 from slurm_gpu.config.scheduler import load_scheduler_settings
 from slurm_gpu.daemon.metrics import Metrics
 from slurm_gpu.daemon.rounds import Rounds
@@ -117,8 +117,14 @@ def main():
     options = parser.parse_args()
     backends = ["commands", *["pyslurm"] * bool(importlib.util.find_spec("pyslurm"))]
     draw = random.Random(1)
-    conf = {"SchedulerParameters": "defer"}
+    conf = {"SchedulerParameters": "defer,bf_interval=30"}
     with cluster(hooks=False, slurm_conf=conf, scheduler='owner = "account"') as sandbox:
+        # Enough history for a learning policy to be at work.
+        sandbox.submit("--gpus=1", "--account=lab0", "--array=0-63", "--output=/dev/null", script="sleep 2")
+        await_empty_queue(sandbox, 300)
+        for backend in backends:
+            with rounds_on(sandbox, backend, options.policy) as rounds:
+                rounds.run()
         for kind in ("a100", "v100"):
             job = sandbox.submit(f"--gpus={kind}:8", "--account=occupant", script="sleep 9999")
             sandbox.await_state(job, "RUNNING", 120)

@@ -42,6 +42,7 @@ class Handover:
     """GPUs on their way from victims to a waiting job. Its times are on the monotonic clock."""
 
     job_id: str
+    gpus: float
     nodes: list[str]
     victims: list[Victim]
     guard: str  # the reservation's name, or empty once it is dropped

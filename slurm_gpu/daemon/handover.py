@@ -37,12 +37,12 @@ class Handovers:
         actions: Actions,
         backend: Backend,
         interpreter: Interpreter,
-        top_rung: int,
+        top_rungs: tuple[int, ...],
         audit: Audit,
         outcomes: Counter[str],
         save: Callable[[], None],
     ) -> None:
-        self.actions, self.backend, self.interpreter, self.top_rung = actions, backend, interpreter, top_rung
+        self.actions, self.backend, self.interpreter, self.top_rungs = actions, backend, interpreter, top_rungs
         self.audit, self.outcomes, self.save = audit, outcomes, save
 
     def begin(self, eviction: Eviction) -> None:
@@ -50,7 +50,7 @@ class Handovers:
         victims = [Victim(job.id, job.restarts, job.request.terms) for job in eviction.victims if job.request.terms]
         grace = max(victim.terms.grace for victim in victims)
         guard = f"{control.GUARD_PREFIX}{job_id}-{self.actions.serial}"
-        handover = Handover(job_id, list(eviction.nodes), victims, guard, now + grace, now)
+        handover = Handover(job_id, eviction.job.request.gpus, list(eviction.nodes), victims, guard, now + grace, now)
         self.actions.handovers.append(handover)
         try:
             self.save()
@@ -105,7 +105,9 @@ class Handovers:
         elif now < handover.began and handover.stage is not Stage.CLOSING:
             self._call_off(handover, "this machine was restarted")
         if handover.stage is Stage.GRACE:
-            if running and now > handover.due + _STALE_SECONDS:
+            if not self.top_rungs:
+                self._call_off(handover, "the priority weights no longer leave us room")
+            elif running and now > handover.due + _STALE_SECONDS:
                 self._call_off(handover, "the victims were warned too long ago")
             elif running and (objection := self._objection(handover, seen)):
                 self._call_off(handover, objection)
@@ -157,12 +159,14 @@ class Handovers:
         return f"job {stopped[0]} has stopped by itself" if stopped else ""
 
     def _requeue(self, handover: Handover, running: list[Victim]) -> None:
-        # Above even the other jobs that are being handed GPUs: one of those, still blocked, would hold it up.
-        self.actions.values[handover.job_id] = self.top_rung
+        # Above the jobs whose victims are still in their grace time: one of those, being blocked, would hold it up.
+        # Where several leave at once the widest job picks first, or a narrow one could spoil its nodes.
+        value = self.top_rungs[min(int(handover.gpus).bit_length(), len(self.top_rungs)) - 1]
+        self.actions.values[handover.job_id] = value
         for victim in running:
             victim.requeued_by_us = True
         self.save()
-        self.backend.set_site_factors({handover.job_id: self.top_rung})
+        self.backend.set_site_factors({handover.job_id: value})
         for victim in running:
             control.requeue(victim.job_id)
             self._note("requeue", victim.job_id, f"its grace time is over; job {handover.job_id} gets its GPUs")

@@ -49,13 +49,14 @@ class Memory:
         return memory
 
     def dump(self) -> dict[str, Any]:
+        of_policy = self.scheduler.dump()
         return {
             "charged_until": self.charged_until,
             "unaccounted_since": self.unaccounted_since,
             "limited": self.limited,
             "actions": self.actions.dump(),
-            "ledger": self.ledger.dump(),
-            "learned": self._learned | {self.scheduler.settings.policy: self.scheduler.ordering.dump()},
+            "ledger": of_policy["ledger"],
+            "learned": self._learned | {self.scheduler.settings.policy: of_policy["learned"]},
         }
 
     def charge(self, reading: Reading, snapshot: Snapshot, present: Container[str]) -> None:

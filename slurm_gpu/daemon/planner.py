@@ -7,6 +7,7 @@ from functools import cached_property
 
 from slurm_gpu.daemon.actions import Stage
 from slurm_gpu.daemon.memory import Memory
+from slurm_gpu.daemon.room import handover_rungs
 from slurm_gpu.model import Job, Plan, Snapshot, State
 from slurm_gpu.policy.ladder import OUR_VALUES
 from slurm_gpu.slurm import control
@@ -86,10 +87,10 @@ class Planner:
         # Slurm refuses to update a finished job; its value is cleared if it is ever requeued.
         over = {job.id for job in self.snapshot.started if job.state in (State.ENDED, State.COMPLETING)}
         current = {job_id: value for job_id, value in actions.values.items() if job_id not in over}
-        # The very top rung is the hand-over's own, for the moment when the victims leave.
-        rungs = ladder[:-1]
+        kept = handover_rungs(ladder)
+        rungs = ladder[: len(ladder) - len(kept)]
         for job_id in under_way.keys() & current.keys():
-            if rungs and current[job_id] == ladder[-1]:
+            if rungs and current[job_id] in kept:
                 current[job_id] = rungs[-1]
         handovers = {job_id: nodes for job_id, nodes in under_way.items() if job_id in self.present}
         return self.memory.scheduler.plan(self.snapshot, rungs, current, handovers=handovers, passed_over=passed_over)

@@ -26,6 +26,11 @@ def ladder_for(settings: SchedulerSettings, site: Site) -> tuple[int, ...]:
     return leading_ladder(site.noise, site.room)
 
 
+def handover_rungs(ladder: tuple[int, ...]) -> tuple[int, ...]:
+    """The top of the ladder, kept for jobs whose victims are leaving."""
+    return ladder[-max(1, min(4, len(ladder) // 8)) :]
+
+
 def front_size(settings: SchedulerSettings, site: Site) -> int:
     """Well short of the jobs that Slurm's quick pass looks at, so that it still reaches CPU jobs."""
     return max(1, min(settings.front_jobs, site.queue_depth * 3 // 5))

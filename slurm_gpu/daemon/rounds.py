@@ -75,7 +75,7 @@ class Rounds:
             _log_dry_run(plan)
         else:
             self.handovers = Handovers(
-                *(self.memory.actions, self.backend, reading.interpreter, max(ladder, default=0)),
+                *(self.memory.actions, self.backend, reading.interpreter, room.handover_rungs(ladder)),
                 *(self.audit, self.outcomes, self.save_intent),
             )
             self._apply(plan, self.handovers)

@@ -147,9 +147,7 @@ class _Builder:
             # Slurm's times are whole seconds. A fraction from the id keeps the order of arrival within one.
             arrival = submit if restarts else submit + int(own.array or record_number) % _TICKS / _TICKS
             since = eligible if eligible > earliest else earliest
-            line.append(
-                new(Job, (job_id, own, State.PENDING, arrival, since, restarts, None, name, priority, reason))
-            )
+            line.append(new(Job, (job_id, own, State.PENDING, arrival, since, restarts, None, name, priority, reason)))
         self.blocked += (blocked for _, _, blocked in variants.values() if blocked)
 
     def _wrongly_limited(self, facts: Facts, request: Request) -> bool:

@@ -150,6 +150,13 @@ def test_a_learning_policy_keeps_what_it_learned_from_one_start_to_the_next(clus
     assert sched.json("explain", cluster.submit("--gpus=1", "--hold"))["why"][1]
 
 
+def test_a_newcomer_leads_a_vast_backlog_even_if_its_owner_is_the_heavier(cluster, sched, heavy):
+    cluster.submit(V100, light(), "--array=0-2000")
+    newcomer = cluster.submit(V100, heavy)
+    sched.once()
+    assert pending_order(cluster)[0] == newcomer
+
+
 def test_a_dry_run_changes_nothing(cluster, sched, heavy):
     job = cluster.submit(V100, light())
     assert f"would set job {job} SiteFactor=" in sched.once("--dry-run")
