@@ -17,7 +17,7 @@ from benchmarks.harness import Daemon, await_empty_queue, cluster, restart_contr
 TYPES = ("a100", "v100")
 NODES = {f"n{number}": (TYPES[number % 2], 4) for number in range(1, 9)}
 # Slurm's own scheduling intervals and requeue delay, not the sandbox's quicker ones.
-CONF = {"SchedulerParameters": "nohold_on_prolog_fail", "MinJobAge": "7200"}
+CONF = {"SchedulerParameters": "nohold_on_prolog_fail", "MinJobAge": "7200", "HealthCheckInterval": "60"}
 SETTINGS = """
 round_seconds = 2
 policy = "las"
@@ -130,6 +130,10 @@ def main():
     )
     for name, found in harm.items():
         print(f"{name}: {len(found)}", *(f"{job} [{states.get(job)}: {words.get(job)}]" for job in found))
+    for job in harm["run again after finishing"]:
+        done = next(when for word, when in notes[job] if word == "done")
+        near = [(e["action"], e["reason"], round(e["time"] - done, 2)) for e in audit if e["job"] == job]
+        print(f"job {job}, in seconds from its finishing:", [entry for entry in near if abs(entry[2]) < 30])
     sys.exit(any(harm.values()))
 
 

@@ -1,6 +1,7 @@
 """`daemon`, `pause`, `resume` and `reset`."""
 
 import logging
+from functools import partial
 
 import click
 
@@ -23,17 +24,19 @@ def daemon(
 ) -> None:
     """Order the queue, round after round. SIGHUP reloads the config; a clean stop undoes all priorities."""
     from slurm_gpu.daemon.loop import run_daemon
-    from slurm_gpu.policy.registry import find_ordering
+    from slurm_gpu.policy.registry import find_admission, find_ordering
 
     path = find_config(config)  # once, so that a file that goes missing is an error and not the defaults
 
     def load() -> SchedulerSettings:
         settings = load_scheduler_settings(path)
         settings = settings._replace(policy=policy or settings.policy, backend=backend or settings.backend)
-        try:
-            find_ordering(settings.policy, live=True)
-        except UserError as error:
-            raise ConfigError(f"{'--policy' if policy else f'{path}: [scheduler] policy'}: {error}") from error
+        for key, find in (("policy", partial(find_ordering, live=True)), ("admission", find_admission)):
+            try:
+                find(getattr(settings, key))
+            except UserError as error:
+                source = "--policy" if key == "policy" and policy else f"{path}: [scheduler] {key}"
+                raise ConfigError(f"{source}: {error}") from error
         return settings
 
     logging.getLogger().setLevel(logging.INFO)

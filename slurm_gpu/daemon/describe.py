@@ -7,6 +7,7 @@ from typing import Any
 
 from slurm_gpu.daemon.memory import Memory
 from slurm_gpu.model import Job, Line, Snapshot, State
+from slurm_gpu.policy.admission import admitted_lines
 from slurm_gpu.policy.front import in_order
 from slurm_gpu.slurm.reading import SET_BY_ADMIN, Reading
 from slurm_gpu.slurm.records import Facts, Row
@@ -24,13 +25,18 @@ class Describer:
     def places(self) -> Iterator[tuple[Job, int | None]]:
         """Waiting jobs in order with their place in their pool, then the other pending jobs, then those that ran."""
         lanes: dict[tuple[str, str], list[Line]] = defaultdict(list)
-        for line in self.snapshot.waiting:
+        admitted = admitted_lines(self.snapshot, self.memory.scheduler.admission, self.ledger)
+        for line in admitted:
             lanes[line[0].request.pool, line[0].request.gpu_type].append(line)
         for lane in sorted(lanes):
             for place, (standing, job) in enumerate(in_order(lanes[lane], self.memory.scheduler.ordering, self.now), 1):
                 if not standing.unpromoted:
                     self._promoted.add(job.id)
                 yield job, place
+        if admitted is not self.snapshot.waiting:
+            inside = {job.id for line in admitted for job in line}
+            outside = (job for line in self.snapshot.waiting for job in line if job.id not in inside)
+            yield from ((job._replace(reason="AdmissionLimit"), None) for job in outside)
         yield from ((job, None) for line in self.snapshot.blocked for job in line)
         yield from ((job, None) for job in self.snapshot.started)
 
@@ -80,6 +86,8 @@ class Describer:
             return "Its partition is not managed, so Slurm alone orders it."
         if job.reason == SET_BY_ADMIN:
             return "Somebody else has set its priority or SiteFactor, so it is left alone."
+        if job.reason == "AdmissionLimit":
+            return "Earlier jobs fill the admission limit, so it is not raised; Slurm may still start it."
         if entry["place"] is None:
             return f"It cannot start yet ({job.reason}), so it is not ranked and earns no promotion."
         text = f"It is number {entry['place']} for {entry['gpu_type']} GPUs in {job.request.pool}, and "

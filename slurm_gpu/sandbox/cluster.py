@@ -126,6 +126,7 @@ class Sandbox:
             "--no-defaults",
             f"--user={getpass.getuser()}",
             f"--datadir={database}/data",
+            f"--tmpdir={database}",  # two servers that share one delete each other's files
             "--innodb-log-file-size=16M",
             "--innodb-flush-log-at-trx-commit=2",
         )

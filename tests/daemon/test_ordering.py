@@ -132,6 +132,7 @@ def test_srtf_goes_by_time_limits_and_admission_keeps_late_jobs_down(cluster, sc
     sched.once("--policy=srtf")
     assert pending_order(cluster) == [short, long, late]
     assert cluster.field(late, "PriorityLong") == "1"
+    assert "admission limit" in sched("explain", late).stdout
 
 
 @pytest.mark.parametrize("policy", ["qssf", "adaptive"])
