@@ -151,10 +151,13 @@ def test_a_learning_policy_keeps_what_it_learned_from_one_start_to_the_next(clus
     assert sched.json("explain", cluster.submit("--gpus=1", "--hold"))["why"][1]
 
 
-def test_a_newcomer_leads_a_vast_backlog_even_if_its_owner_is_the_heavier(cluster, sched, heavy):
-    cluster.submit(V100, light(), "--array=0-2000")
-    newcomer = cluster.submit(V100, heavy)
-    sched.once()
+def test_a_vast_backlog_that_ranks_better_leads_heavier_owners_but_not_a_newcomer(cluster, sched, heavy):
+    array = cluster.submit(V100, light(), "--array=0-2000", "--time=1")
+    cluster.submit(V100, heavy, "--time=60")
+    sched.once("--policy=srtf")
+    assert pending_order(cluster)[0] == f"{array}_0"
+    newcomer = cluster.submit(V100, light(), "--time=30")
+    sched.once("--policy=srtf")
     assert pending_order(cluster)[0] == newcomer
 
 
