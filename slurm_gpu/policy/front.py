@@ -11,7 +11,8 @@ from slurm_gpu.policy.ordering import Ordering
 
 # Tasks of one array that may be raised at once.
 ARRAY_TASKS_RAISED = 8
-# An owner with more jobs waiting than this goes behind the others, however well those jobs rank.
+# An owner with more jobs waiting than this goes behind the others however well those jobs rank,
+# until it has had less service than any of them.
 SWAMPING_JOBS = 2000
 
 
@@ -37,6 +38,7 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
         if request.nice:
             niced.add(request.user)
     flooding = {owner for owner, jobs in backlog.items() if owner and ordering.promotes and jobs > settings.front_jobs}
+    swamping = _swamping(lines, backlog, ordering, now) if flooding else set()
     ranks = [ordering.queue_rank(line[0], now) for line in lines]
     promoted = _promoted(lines, ordering, now)
 
@@ -44,7 +46,7 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
         if job.id in promoted:
             return Standing(-job.request.tier, False, False, 0.0, False, job.eligible)
         floods = bool(flooding) and ledger.owner_of(job.request) in flooding
-        swamps = floods and backlog[ledger.owner_of(job.request)] > SWAMPING_JOBS
+        swamps = floods and ledger.owner_of(job.request) in swamping
         return Standing(-job.request.tier, True, swamps, rank, floods, ordering.turn(job))
 
     heap = [(standing(line[0], ranks[index]), index, 0) for index, line in enumerate(lines)]
@@ -63,6 +65,17 @@ def in_order(lines: Sequence[Line], ordering: Ordering, now: float) -> Iterator[
                 heapq.heappop(heap)
 
     return _respect_nice(merged(), lines, niced) if niced else merged()
+
+
+def _swamping(lines: Sequence[Line], backlog: dict[str, int], ordering: Ordering, now: float) -> set[str]:
+    vast = {owner for owner, jobs in backlog.items() if jobs > SWAMPING_JOBS}
+    if not vast:
+        return vast
+    ledger = ordering.ledger
+    requests = {ledger.owner_of(line[0].request): line[0].request for line in lines}
+    service = {owner: ledger.owner_service(request, now) for owner, request in requests.items()}
+    least = min((used for owner, used in service.items() if owner not in vast), default=float("inf"))
+    return {owner for owner in vast if service[owner] >= least}
 
 
 def _promoted(lines: Sequence[Line], ordering: Ordering, now: float) -> set[str]:
