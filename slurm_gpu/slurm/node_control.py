@@ -42,8 +42,12 @@ def parse_node(output: str) -> NodeStatus:
     if not (state := _field(output, "State").partition(" ")[0]):
         raise SlurmError(f"scontrol printed no node state: {output.strip()[:200]}")
     reason, *stamp = re.split(r" \[[^\[@]*@(\d{1,18})\]$", _field(output, "Reason"))
+    states = frozenset(re.findall(r"[A-Z_]+", state))
+    # After a resume, Slurm 24.11 and later go on showing the old reason.
+    if not states & {"DRAIN", "DOWN", "FAIL", "REBOOT_REQUESTED", "REBOOT_ISSUED"}:
+        reason, stamp = "", []
     return NodeStatus(
-        frozenset(re.findall(r"[A-Z_]+", state)),
+        states,
         by_type(parse_gres(_field(output, "Gres").strip())),
         reason,
         int(stamp[0]) if stamp else 0,
