@@ -90,3 +90,8 @@ def run_job(cluster, *options, **script):
     job = cluster.submit(*options, **script)
     cluster.await_state(job, "RUNNING")
     return job
+
+
+def run_sched(*arguments):
+    """With whatever config and cluster this process's environment names."""
+    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)

@@ -6,11 +6,7 @@ import tempfile
 from pathlib import Path
 
 from slurm_gpu.sandbox.processes import wait_until
-from tests.sched import COMMAND
-
-
-def sched(*arguments):
-    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True)
+from tests.sched import run_sched
 
 
 def processes_of(folder):
@@ -37,9 +33,9 @@ def listening_addresses(processes):
 def test_it_listens_on_loopback_runs_plain_sbatch_and_leaves_nothing_running():
     with tempfile.TemporaryDirectory(prefix="slurm-gpu-") as folder:
         try:
-            up = sched("sandbox", "up", "--dir", folder, "--accounting")
+            up = run_sched("sandbox", "up", "--dir", folder, "--accounting")
             assert up.returncode == 0, up.stderr
-            assert "already running" in sched("sandbox", "up", "--dir", folder).stderr
+            assert "already running" in run_sched("sandbox", "up", "--dir", folder).stderr
             addresses = listening_addresses(processes_of(folder))
             assert len(addresses) == 6
             assert all(address.endswith("7F") for address in addresses)
@@ -49,20 +45,20 @@ def test_it_listens_on_loopback_runs_plain_sbatch_and_leaves_nothing_running():
             wait_until(lambda: gpus.exists() and gpus.read_text(), "the job")
             assert gpus.read_text() == "0,1\n"
         finally:
-            assert sched("sandbox", "down", "--dir", folder).returncode == 0
+            assert run_sched("sandbox", "down", "--dir", folder).returncode == 0
         assert processes_of(folder) == []
 
 
 def test_it_refuses_a_folder_that_holds_other_files():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "slurm.conf").write_text("mine")
-        assert "holds other files" in sched("sandbox", "up", "--dir", folder).stderr
-        assert "no sandbox" in sched("sandbox", "down", "--dir", folder).stderr
+        assert "holds other files" in run_sched("sandbox", "up", "--dir", folder).stderr
+        assert "no sandbox" in run_sched("sandbox", "down", "--dir", folder).stderr
         assert [(path.name, path.read_text()) for path in Path(folder).iterdir()] == [("slurm.conf", "mine")]
 
 
 def test_the_demo():
-    done = sched("demo")
+    done = run_sched("demo")
     assert done.returncode == 0, done.stdout + done.stderr
     print(done.stdout)
     assert re.search(r"arrival: heavy-3 .* light\n +in Slurm's queue: +light heavy-3", done.stdout)

@@ -1,20 +1,15 @@
 import json
 import os
-import subprocess
 
 import pytest
 
 from slurm_gpu.config.health import load_health_settings
 from slurm_gpu.sandbox.processes import wait_until
-from tests.sched import COMMAND, run_job
-
-
-def sched(*arguments):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True)
+from tests.sched import run_job, run_sched
 
 
 def doctor(*options):
-    done = sched("doctor", "--json", *options)
+    done = run_sched("doctor", "--json", *options)
     report = json.loads(done.stdout)
     assert done.returncode == (not report["ok"])
     return {check["check"]: check for check in report["checks"] if check["verdict"] != "ok"}
@@ -22,7 +17,7 @@ def doctor(*options):
 
 def test_setup_can_run_twice_and_keeps_the_admins_config(tmp_path):
     def setup():
-        return json.loads(sched("setup", "--dir", tmp_path, "--offline", "--json").stdout)
+        return json.loads(run_sched("setup", "--dir", tmp_path, "--offline", "--json").stdout)
 
     config = tmp_path / "slurm-gpu.toml"
     assert [setup()["changed"], setup()["changed"]] == [True, False]
@@ -40,12 +35,12 @@ def test_following_setups_lines_gives_working_hooks_in_report_only_mode(start_sa
     conf, config = cluster.folder / "slurm.conf", cluster.folder / "slurm-gpu.toml"
     assert {"prolog", "epilog", "nohold_on_prolog_fail", "job_file_append", "node_reports"} <= doctor().keys()
     config.unlink()
-    sched("setup")
+    run_sched("setup")
     config.write_text(
         config.read_text() + f'\nstate_dir = "{cluster.folder}/health"\nlog_file = "{cluster.folder}/health.log"\n'
     )
     before = conf.read_text()
-    snippet = json.loads(sched("setup", "--json").stdout)["slurm_conf"]
+    snippet = json.loads(run_sched("setup", "--json").stdout)["slurm_conf"]
     assert "SchedulerParameters=bf_interval=7,nohold_on_prolog_fail\n" in snippet
     assert conf.read_text() == before
 
@@ -61,7 +56,7 @@ def test_following_setups_lines_gives_working_hooks_in_report_only_mode(start_sa
         "process_tracking",
         "constrain_devices",
     }
-    assert sched("doctor", "--strict").returncode == 1
+    assert run_sched("doctor", "--strict").returncode == 1
     cluster.await_state(cluster.submit("--gpus=1", script="true"), "COMPLETED")
     assert (cluster.folder / "health.log").read_text()
     assert cluster.run("sinfo", "--noheader", "--list-reasons") == ""
